@@ -1,0 +1,1 @@
+//! The Lazuli command line.

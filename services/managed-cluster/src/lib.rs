@@ -1,0 +1,1 @@
+//! Keeps AKS clusters and agent pools as declared.

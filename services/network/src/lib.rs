@@ -1,0 +1,1 @@
+//! Keeps resource groups, virtual networks and subnets as declared.

@@ -1,0 +1,1 @@
+//! Keeps network interfaces as declared.

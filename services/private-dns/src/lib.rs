@@ -1,0 +1,1 @@
+//! Keeps private DNS zones, links and record sets as declared.

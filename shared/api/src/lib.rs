@@ -1,0 +1,1 @@
+//! Lazuli's messages, the manifest reader, validation and the item graph.

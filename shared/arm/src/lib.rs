@@ -1,0 +1,1 @@
+//! Azure Resource Manager over HTTPS: credentials, errors and paging.

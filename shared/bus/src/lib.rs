@@ -1,0 +1,1 @@
+//! Lazuli on NATS: subjects, streams, records, leases and the client.

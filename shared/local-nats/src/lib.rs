@@ -1,0 +1,1 @@
+//! Obtains nats-server and runs it as a child process.

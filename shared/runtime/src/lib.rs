@@ -1,0 +1,1 @@
+//! Settings, telemetry, health and shutdown for every Lazuli program.

@@ -1,0 +1,1 @@
+//! The loop that every resource service runs.
