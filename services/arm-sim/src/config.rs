@@ -1,0 +1,31 @@
+//! The simulator's settings.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+/// How to run a [`Simulator`](crate::Simulator).
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Where to listen. Port 0 picks a free one.
+    pub listen: SocketAddr,
+    /// Multiplies operation durations, `Retry-After` and bucket refill times. 0 is instant.
+    pub time_scale: f64,
+    /// Keeps resources, operations, tokens and the CA between runs.
+    pub state_file: Option<PathBuf>,
+    /// Receives the CA certificate before the first connection is accepted.
+    pub ca_out: Option<PathBuf>,
+    /// Whether Azure's documented request limits apply.
+    pub throttle: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            time_scale: 1.0,
+            state_file: None,
+            ca_out: None,
+            throttle: true,
+        }
+    }
+}
