@@ -1,33 +1,22 @@
 //! A local Azure Resource Manager for tests and trials.
+//!
+//! [`Simulator`] serves ARM, a token endpoint and a control API on one HTTPS listener. The
+//! behaviour is all in `model`, which does no I/O; the other modules give it a socket, a clock and a
+//! state file. It shares no code with Lazuli's ARM client, so that one wrong belief about Azure
+//! cannot pass on both sides.
 
 mod config;
 mod error;
+mod files;
+mod journal;
+mod live;
+mod model;
+mod server;
+mod simulator;
+#[cfg(test)]
+mod tests;
+mod tls;
 
 pub use config::Config;
 pub use error::Error;
-
-/// A running simulator.
-pub struct Simulator {
-    endpoint: String,
-    ca_pem: String,
-}
-
-impl Simulator {
-    /// Starts serving.
-    pub async fn start(config: Config) -> Result<Self, Error> {
-        Err(Error::Listen { address: config.listen, source: std::io::ErrorKind::Unsupported.into() })
-    }
-
-    /// The base URL of ARM, of the token endpoint and of the control API.
-    pub fn endpoint(&self) -> String {
-        self.endpoint.clone()
-    }
-
-    /// The certificate that clients must trust.
-    pub fn ca_pem(&self) -> &str {
-        &self.ca_pem
-    }
-
-    /// Closes every connection and saves the state.
-    pub async fn stop(self) {}
-}
+pub use simulator::Simulator;

@@ -1,0 +1,88 @@
+//! The `lazuli-arm-sim` program.
+
+use std::error::Error as StdError;
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, Parser};
+use lazuli_arm_sim::{Config, Error, Simulator};
+
+/// A local Azure Resource Manager for tests and trials.
+#[derive(Parser)]
+#[command(version)]
+struct Args {
+    /// Where to listen; port 0 picks a free one
+    #[arg(long, env = "LAZULI_SIM_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8443")]
+    listen: SocketAddr,
+    /// Write the CA certificate that clients must trust to this file
+    #[arg(long, env = "LAZULI_SIM_CA_OUT", value_name = "FILE")]
+    ca_out: Option<PathBuf>,
+    /// Multiply Azure's durations, Retry-After and bucket refill times by this; 0 is instant
+    #[arg(
+        long,
+        env = "LAZULI_SIM_TIME_SCALE",
+        value_name = "F",
+        default_value_t = 1.0,
+        allow_negative_numbers = true
+    )]
+    time_scale: f64,
+    /// Keep resources, operations, tokens and the CA in this file between runs
+    #[arg(long, env = "LAZULI_SIM_STATE", value_name = "FILE")]
+    state: Option<PathBuf>,
+    /// Apply Azure's documented request limits
+    #[arg(
+        long,
+        env = "LAZULI_SIM_THROTTLE",
+        value_name = "on|off",
+        default_value = "on",
+        hide_possible_values = true
+    )]
+    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    throttle: bool,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Err(error) = run(Args::parse()).await else { return ExitCode::SUCCESS };
+    let causes = std::iter::successors(Some(&*error), |error| (*error).source());
+    eprintln!("lazuli-arm-sim: {}", causes.map(ToString::to_string).collect::<Vec<_>>().join(": "));
+    if matches!(error.downcast_ref(), Some(Error::TimeScale(_))) {
+        ExitCode::from(2)
+    } else {
+        ExitCode::FAILURE
+    }
+}
+
+async fn run(args: Args) -> Result<(), Box<dyn StdError>> {
+    // Registered first: whoever reads the line below may signal at once.
+    let interrupted = stop_signal()?;
+    let Args { listen, ca_out, time_scale, state: state_file, throttle } = args;
+    let simulator = Simulator::start(Config { listen, time_scale, state_file, ca_out, throttle }).await?;
+    writeln!(io::stdout(), "listening on {}", simulator.endpoint())?;
+    interrupted.await;
+    simulator.stop().await;
+    Ok(())
+}
+
+#[cfg(unix)]
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(windows)]
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move {
+        interrupt.recv().await;
+    })
+}

@@ -1,0 +1,238 @@
+//! Injected faults and holds, and the calls that they match.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::arm_error::{ArmError, Shape};
+use super::clock::{Millis, TimeScale};
+use super::id::{Kind, ResourceId};
+use super::message::{Body, Reply, Response};
+
+/// What a request is about. A poll is about the write that started its operation.
+#[derive(Default)]
+pub struct Subject {
+    pub method: String,
+    pub resource_type: String,
+    /// None for a list.
+    pub name: Option<String>,
+    /// In lower case.
+    pub path: String,
+    pub poll: bool,
+}
+
+impl Subject {
+    pub fn of_resource(method: &str, id: &ResourceId) -> Self {
+        Self {
+            method: method.to_owned(),
+            resource_type: id.resource_type.clone(),
+            name: Some(id.name().to_owned()),
+            path: id.key.clone(),
+            poll: false,
+        }
+    }
+
+    fn has_type(&self, wanted: &str) -> bool {
+        let short_type = self.resource_type.rsplit('/').next().unwrap_or_default();
+        let is_record_set = short_type == "ALL" || Kind::of(&self.resource_type).0 == Kind::RecordSet;
+        wanted.eq_ignore_ascii_case(&self.resource_type)
+            || wanted.eq_ignore_ascii_case(short_type)
+            || (wanted.eq_ignore_ascii_case("recordSets") && is_record_set)
+    }
+}
+
+/// An absent field matches anything.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Fault {
+    method: Option<String>,
+    #[serde(rename = "type")]
+    resource_type: Option<String>,
+    name: Option<String>,
+    path_contains: Option<String>,
+    #[serde(default)]
+    pub poll: bool,
+    /// How many matching calls to let through first.
+    #[serde(default)]
+    skip: u64,
+    count: Option<u64>,
+    pub effect: Effect,
+    #[serde(skip_deserializing)]
+    id: u64,
+    #[serde(skip_deserializing)]
+    hits: u64,
+}
+
+impl Fault {
+    fn matches(&self, subject: &Subject) -> bool {
+        let is_name = |name: &String| {
+            subject.name.as_ref().is_some_and(|own| own.to_lowercase() == name.to_lowercase())
+        };
+        self.poll == subject.poll
+            && self.count.is_none_or(|count| self.hits < count)
+            && self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(&subject.method))
+            && self.name.as_ref().is_none_or(is_name)
+            && self.path_contains.as_ref().is_none_or(|part| subject.path.contains(&part.to_lowercase()))
+            && match &self.resource_type {
+                Some(wanted) => subject.has_type(wanted),
+                None => subject.resource_type != "token",
+            }
+    }
+
+    pub fn is_hold(&self) -> bool {
+        matches!(self.effect, Effect::Hold {})
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase", rename_all_fields = "camelCase", deny_unknown_fields)]
+pub enum Effect {
+    Error {
+        status: u16,
+        code: String,
+        message: Option<String>,
+        #[serde(default)]
+        details: Vec<Value>,
+        #[serde(default)]
+        bare: bool,
+        /// In Azure's seconds, so scaled.
+        retry_after: Option<f64>,
+        /// Not scaled.
+        retry_after_ms: Option<Millis>,
+        #[serde(default)]
+        headers: BTreeMap<String, String>,
+        #[serde(default)]
+        after_write: bool,
+    },
+    Html {
+        status: u16,
+    },
+    Hang {
+        #[serde(default)]
+        after_write: bool,
+    },
+    Drop {
+        after_write: Option<bool>,
+    },
+    FailOperation {
+        code: String,
+        message: Option<String>,
+        #[serde(default)]
+        details: Vec<Value>,
+    },
+    CancelOperation {},
+    EndlessOperation {},
+    Hold {},
+}
+
+/// When an effect strikes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// In place of serving the request.
+    BeforeServing,
+    /// In place of the answer to a request that has been served with success.
+    AfterServing,
+    /// When an operation starts, deciding how it ends.
+    Outcome,
+    /// When an operation starts, keeping it from ending.
+    Hold,
+}
+
+impl Effect {
+    pub fn stage(&self) -> Stage {
+        match self {
+            Self::Error { after_write: true, .. }
+            | Self::Hang { after_write: true }
+            | Self::Drop { after_write: None | Some(true) } => Stage::AfterServing,
+            Self::Error { .. } | Self::Html { .. } | Self::Hang { .. } | Self::Drop { .. } => {
+                Stage::BeforeServing
+            }
+            Self::FailOperation { .. } | Self::CancelOperation {} | Self::EndlessOperation {} => {
+                Stage::Outcome
+            }
+            Self::Hold {} => Stage::Hold,
+        }
+    }
+
+    /// None for an effect on an operation.
+    pub fn reply(self, scale: TimeScale) -> Option<Reply> {
+        Some(match self {
+            Self::Error {
+                status,
+                code,
+                message,
+                details,
+                bare,
+                retry_after,
+                retry_after_ms,
+                headers,
+                ..
+            } => {
+                let mut response = Response::from(ArmError {
+                    shape: if bare { Shape::Bare } else { Shape::Wrapped },
+                    retry_after: retry_after_ms.or(retry_after.map(|seconds| scale.millis(seconds))),
+                    ..injected_error(status, &code, message, details)
+                });
+                response.headers.extend(headers);
+                Reply::Send(response)
+            }
+            Self::Html { status } => {
+                let page = format!("<!DOCTYPE html><html><body><h1>Error {status}</h1></body></html>");
+                Reply::Send(Response { body: Body::Html(page), ..Response::empty(status) })
+            }
+            Self::Hang { .. } => Reply::Hang,
+            Self::Drop { .. } => Reply::Disconnect,
+            Self::FailOperation { .. }
+            | Self::CancelOperation {}
+            | Self::EndlessOperation {}
+            | Self::Hold {} => {
+                return None;
+            }
+        })
+    }
+}
+
+pub fn injected_error(status: u16, code: &str, message: Option<String>, details: Vec<Value>) -> ArmError {
+    let message = message.unwrap_or_else(|| "The simulator injected this failure.".to_owned());
+    ArmError { details, ..ArmError::network(status, code, message) }
+}
+
+#[derive(Default)]
+pub struct Faults {
+    pub all: Vec<Fault>,
+    last_id: u64,
+}
+
+impl Faults {
+    pub fn add(&mut self, fault: Fault) -> u64 {
+        self.last_id += 1;
+        self.all.push(Fault { id: self.last_id, ..fault });
+        self.last_id
+    }
+
+    /// Removes the holds or the other faults: one by its id, or all. Returns the ids removed.
+    pub fn remove(&mut self, holds: bool, id: Option<u64>) -> Vec<u64> {
+        let chosen = |fault: &mut Fault| fault.is_hold() == holds && id.is_none_or(|id| id == fault.id);
+        self.all.extract_if(.., chosen).map(|fault| fault.id).collect()
+    }
+
+    /// Spends one hit of the oldest fault that matches, and returns its id and effect.
+    pub fn strike(&mut self, subject: &Subject, stage: Stage) -> Option<(u64, Effect)> {
+        for fault in
+            self.all.iter_mut().filter(|fault| fault.effect.stage() == stage && fault.matches(subject))
+        {
+            if fault.skip == 0 {
+                fault.hits += 1;
+                return Some((fault.id, fault.effect.clone()));
+            }
+            fault.skip -= 1;
+        }
+        None
+    }
+
+    pub fn awaits_operation(&self, subject: &Subject) -> bool {
+        let on_operation = |fault: &&Fault| matches!(fault.effect.stage(), Stage::Outcome | Stage::Hold);
+        self.all.iter().filter(on_operation).any(|fault| fault.matches(subject))
+    }
+}

@@ -1,0 +1,85 @@
+//! Azure as a value. [`Cloud::handle`] takes a request and the time and gives a reply; it does no
+//! I/O and reads no clock. Operations end when a later request finds that their time has come.
+
+mod arm_error;
+mod clock;
+mod control;
+mod expiring;
+mod faults;
+mod gateway;
+mod id;
+mod json;
+mod lifecycle;
+mod log;
+mod message;
+mod operations;
+mod polling;
+mod providers;
+mod random;
+mod reads;
+mod referee;
+mod route;
+mod saved;
+mod store;
+mod tags;
+#[cfg(test)]
+mod tests;
+mod throttle;
+mod tokens;
+mod writes;
+
+pub use arm_error::ArmError;
+pub use clock::{Millis, TimeScale};
+pub use message::{Body, Reply, Request, Response};
+pub use saved::Saved;
+
+pub struct Settings {
+    pub scale: TimeScale,
+    pub throttle: bool,
+    /// Seeds every made-up id, so that a run can be repeated.
+    pub seed: u64,
+    /// Tokens are valid wherever this is the same.
+    pub token_key: u64,
+}
+
+pub struct Cloud {
+    scale: TimeScale,
+    /// The time of the event being handled.
+    now: Millis,
+    rng: fastrand::Rng,
+    store: store::Store,
+    operations: operations::Operations,
+    signer: polling::Signer,
+    tokens: tokens::Tokens,
+    throttle: throttle::Throttle,
+    faults: faults::Faults,
+    referee: referee::Referee,
+    log: log::Log,
+}
+
+impl Cloud {
+    pub fn new(settings: &Settings) -> Self {
+        let mut rng = fastrand::Rng::with_seed(settings.seed);
+        Self {
+            scale: settings.scale,
+            now: 0,
+            signer: polling::Signer::new(&mut rng),
+            rng,
+            store: store::Store::default(),
+            operations: operations::Operations::default(),
+            tokens: tokens::Tokens::new(settings.token_key),
+            throttle: throttle::Throttle::new(settings.scale, settings.throttle),
+            faults: faults::Faults::default(),
+            referee: referee::Referee::default(),
+            log: log::Log::default(),
+        }
+    }
+
+    pub fn handle(&mut self, request: &Request, now: Millis) -> Reply {
+        self.advance_to(now);
+        match request.path.strip_prefix("/_sim/") {
+            Some(path) => Reply::Send(self.control(request, path).unwrap_or_else(Response::from)),
+            None => self.serve(request),
+        }
+    }
+}

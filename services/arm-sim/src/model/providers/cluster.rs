@@ -1,0 +1,220 @@
+//! AKS clusters. Pools are resources of their own, which the body embeds as `agentPoolProfiles`.
+
+use serde_json::{Value, json};
+
+use super::aks::{self, invalid};
+use super::pool::{self, pools_of};
+use super::versions::{self, Version};
+use super::{Change, Pace, Provider, View, Write};
+use crate::model::arm_error::ArmError;
+use crate::model::clock::TimeScale;
+use crate::model::id::ResourceId;
+use crate::model::json::Json;
+use crate::model::operations::Operations;
+use crate::model::random::{guid, letters};
+use crate::model::store::{Resource, Store};
+
+const PROFILES: &str = "agentPoolProfiles";
+const READ_ONLY: &[&str] =
+    &["fqdn", "privateFQDN", "azurePortalFQDN", "resourceUID", "powerState", "maxAgentPools"];
+const IMMUTABLE: &[&str] = &[
+    "/dnsPrefix",
+    "/nodeResourceGroup",
+    "/apiServerAccessProfile/enablePrivateCluster",
+    "/networkProfile/serviceCidr",
+    "/networkProfile/dnsServiceIP",
+];
+
+pub struct Cluster;
+
+impl Provider for Cluster {
+    fn plan(&self, write: &Write<'_>, mut body: Value) -> Result<(Change, Pace), ArmError> {
+        body.remove_empty(&["tags"]);
+        fill_identity_and_sku(write, &mut body)?;
+        let location = body["location"].text().to_owned();
+        let properties = body.child("properties");
+        properties.check_types(&json!({PROFILES: [], "dnsPrefix": "", "apiServerAccessProfile": {}}))?;
+        let profiles = properties.unset(PROFILES);
+        fill_properties(write, properties, &location)?;
+        aks::check_immutable(write, properties, IMMUTABLE)?;
+        let upgrading = settle_version(write, properties)?;
+
+        let mut change = Change::to(body);
+        write_pools(write, profiles.items(), &mut change)?;
+        let (state, seconds) = match write.existing {
+            None => ("Creating", 295.0),
+            Some(_) if upgrading => ("Upgrading", 130.0),
+            Some(_) => ("Updating", 130.0),
+        };
+        Ok((change, Pace::Visible { state, seconds }))
+    }
+
+    fn plan_delete(&self, _: &Store, _: &Operations, _: &Resource) -> Result<Option<f64>, ArmError> {
+        Ok(Some(191.0))
+    }
+
+    fn complete(&self, view: &View<'_>, cluster: &Resource, body: &mut Value) {
+        aks::rename_etag(view, body);
+        body.set("type", "Microsoft.ContainerService/ManagedClusters");
+        let profiles = view.store.list(&pools_of(&cluster.id)).map(|pool| {
+            let mut profile = json!({"name": pool.id.name(), "provisioningState": pool.state});
+            profile.merge_patch(pool.properties());
+            profile
+        });
+        body.child("properties").set(PROFILES, profiles.collect::<Value>());
+    }
+
+    fn quote_etag(&self, guid: &str) -> String {
+        guid.to_owned()
+    }
+
+    fn honours_if_none_match(&self) -> bool {
+        true
+    }
+
+    fn precondition_failed(&self, message: String) -> Option<ArmError> {
+        pool::Pool.precondition_failed(message)
+    }
+
+    fn busy(&self, id: &ResourceId, _: TimeScale) -> ArmError {
+        aks::busy(id)
+    }
+}
+
+fn fill_identity_and_sku(write: &Write<'_>, body: &mut Value) -> Result<(), ArmError> {
+    if let Some(existing) = write.existing {
+        let mut kept = json!({"identity": existing.body["identity"], "sku": existing.body["sku"]});
+        kept.remove_nulls();
+        body.fill(&kept)?;
+    }
+    if body["identity"].is_null() && body["properties"]["servicePrincipalProfile"].is_null() {
+        if write.existing.is_none() && !write.seeding {
+            return Err(invalid("A cluster needs 'identity' or 'servicePrincipalProfile'."));
+        }
+        body.set("identity", json!({"type": "SystemAssigned"}));
+    }
+    if body["identity"]["type"].text().eq_ignore_ascii_case("SystemAssigned") {
+        let mut rng = write.rng();
+        body.child("identity").fill(&json!({"principalId": guid(&mut rng), "tenantId": guid(&mut rng)}))?;
+    }
+    body.fill(&json!({"kind": "Base", "sku": {"name": "Base", "tier": "Free"}}))?;
+    aks::recase(body.child("sku"), "tier", &["Free", "Standard", "Premium"])
+}
+
+fn fill_properties(write: &Write<'_>, properties: &mut Value, location: &str) -> Result<(), ArmError> {
+    let old = write.old_properties();
+    write.keep_read_only(properties, READ_ONLY);
+    if properties["kubernetesVersion"] == "" {
+        properties.unset("kubernetesVersion");
+    }
+    aks::keep_omitted(old, properties);
+    for merged in ["networkProfile", "addonProfiles"].into_iter().filter(|key| old[key].is_object()) {
+        properties.fill(&json!({merged: old[merged]}))?;
+    }
+    if write.seeding {
+        properties.fill(&json!({"dnsPrefix": write.id.name()}))?;
+    }
+    let Some(prefix) = properties["dnsPrefix"].as_str().or(properties["fqdnSubdomain"].as_str()) else {
+        return Err(invalid("Required parameter dnsPrefix is missing."));
+    };
+    if !(1..=54).contains(&prefix.len()) || !prefix.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+        return Err(invalid("dnsPrefix must be 1 to 54 letters, digits and hyphens."));
+    }
+
+    let mut rng = write.rng();
+    let host = format!("{prefix}-{}", letters(&mut rng, 8)).to_lowercase();
+    if properties["apiServerAccessProfile"]["enablePrivateCluster"] == true {
+        let private_host = format!("{host}.{}.privatelink.{location}.azmk8s.io", guid(&mut rng));
+        properties.fill(&json!({"privateFQDN": private_host}))?;
+    }
+    properties.fill(&json!({
+        "powerState": {"code": "Running"},
+        "kubernetesVersion": versions::DEFAULT,
+        "fqdn": format!("{host}.hcp.{location}.azmk8s.io"),
+        "azurePortalFQDN": format!("{host}.portal.hcp.{location}.azmk8s.io"),
+        "servicePrincipalProfile": {"clientId": "msi"},
+        "nodeResourceGroup": format!("MC_{}_{}_{location}", write.id.group, write.id.name()),
+        "enableRBAC": true,
+        "supportPlan": "KubernetesOfficial",
+        "maxAgentPools": 100,
+        "autoUpgradeProfile": {"nodeOSUpgradeChannel": "NodeImage"},
+        "securityProfile": {},
+        "storageProfile": {
+            "diskCSIDriver": {"enabled": true}, "fileCSIDriver": {"enabled": true},
+            "snapshotController": {"enabled": true},
+        },
+        "oidcIssuerProfile": {"enabled": false},
+        "resourceUID": format!("{:024x}", rng.u128(..) >> 32),
+        "networkProfile": {},
+    }))?;
+    properties.child("servicePrincipalProfile").unset("secret");
+    fill_network_profile(properties.child("networkProfile"))
+}
+
+fn fill_network_profile(profile: &mut Value) -> Result<(), ArmError> {
+    if profile["networkPlugin"].is_null() {
+        profile.fill(
+            &json!({"networkPlugin": "azure", "networkPluginMode": "overlay", "podCidr": "10.244.0.0/16"}),
+        )?;
+    }
+    profile.fill(&json!({
+        "networkPolicy": "none",
+        "networkDataplane": "azure",
+        "loadBalancerSku": "standard",
+        "loadBalancerProfile": {"backendPoolType": "nodeIPConfiguration"},
+        "serviceCidr": "10.0.0.0/16",
+        "dnsServiceIP": "10.0.0.10",
+        "outboundType": "loadBalancer",
+        "ipFamilies": ["IPv4"],
+    }))?;
+    profile.fill(&json!({"serviceCidrs": [profile["serviceCidr"]]}))?;
+    aks::recase(profile, "networkPlugin", &["azure", "kubenet", "none"])?;
+    aks::recase(profile, "loadBalancerSku", &["standard", "basic"])?;
+    aks::recase(profile.child("loadBalancerProfile"), "backendPoolType", &["nodeIPConfiguration", "nodeIP"])
+}
+
+/// Sets the running version, and says whether it moved. Pools stay where they are.
+fn settle_version(write: &Write<'_>, properties: &mut Value) -> Result<bool, ArmError> {
+    let running = Version::running(&write.old_properties()["currentKubernetesVersion"]);
+    let version = Version::resolve(properties["kubernetesVersion"].text(), &[running])?;
+    if !write.seeding && running != Some(version) {
+        version.check_no_downgrade_from(running)?;
+        version.check_skips_no_minor_from(running)?;
+        (write.store.list(&pools_of(write.id)))
+            .filter_map(|pool| Version::running(&pool.properties()["currentOrchestratorVersion"]))
+            .try_for_each(|pool| pool.check_fits(version))?;
+    }
+    properties.set("currentKubernetesVersion", version.to_string());
+    Ok(running != Some(version))
+}
+
+/// Profiles create pools with the cluster and update them later. Pools left out are kept.
+fn write_pools(write: &Write<'_>, profiles: &[Value], change: &mut Change) -> Result<(), ArmError> {
+    let mut listed = Vec::new();
+    let mut has_system_pool = false;
+    for mut profile in profiles.iter().cloned() {
+        let id = write.id.child("agentPools", profile.unset("name").text());
+        let child = write.of_child(&id);
+        if listed.contains(&id.key) {
+            return Err(invalid(format!("The pool '{}' is listed twice.", id.name())));
+        }
+        if child.existing.is_none() && write.existing.is_some() && !write.seeding {
+            let message = format!("Add the pool '{}' through the agent pool API.", id.name());
+            return Err(ArmError::aks(400, "BadRequest", message));
+        }
+        let mut body = child.without_envelope(json!({"properties": profile}))?;
+        pool::fill_and_check(&child, body.child("properties"), &change.body["properties"])?;
+        has_system_pool |= pool::is_system(&body["properties"]);
+        change.write_child(&child, body);
+        listed.push(id.key);
+    }
+    for unlisted in write.store.list(&pools_of(write.id)).filter(|pool| !listed.contains(&pool.id.key)) {
+        has_system_pool |= pool::is_system(unlisted.properties());
+        // A cluster's operation reconciles all its pools, so one that had failed is tried again.
+        change.write_child(&write.of_child(&unlisted.id), unlisted.body.clone());
+    }
+    if has_system_pool || write.seeding {
+        return Ok(());
+    }
+    Err(ArmError::aks(400, "MustDefineAtLeastOneSystemPool", "A cluster needs at least one system pool."))
+}

@@ -1,0 +1,52 @@
+//! Resource groups.
+
+use serde_json::Value;
+
+use super::{Change, Pace, Provider, View, Write, subnet};
+use crate::model::arm_error::ArmError;
+use crate::model::clock::TimeScale;
+use crate::model::id::{Kind, ResourceId};
+use crate::model::json::Json;
+use crate::model::operations::Operations;
+use crate::model::store::{Index, Resource, Store};
+
+pub struct Group;
+
+impl Provider for Group {
+    fn plan(&self, _: &Write<'_>, body: Value) -> Result<(Change, Pace), ArmError> {
+        Ok((Change::to(body), Pace::Immediate))
+    }
+
+    fn plan_delete(&self, _: &Store, _: &Operations, _: &Resource) -> Result<Option<f64>, ArmError> {
+        Ok(Some(68.0))
+    }
+
+    fn complete(&self, _: &View<'_>, _: &Resource, body: &mut Value) {
+        body.unset("etag");
+    }
+
+    fn precondition_failed(&self, _: String) -> Option<ArmError> {
+        None
+    }
+
+    fn missing(&self, id: &ResourceId) -> ArmError {
+        ArmError::group_not_found(id)
+    }
+
+    fn busy(&self, id: &ResourceId, _: TimeScale) -> ArmError {
+        let message = format!("The resource group '{}' is being deleted.", id.group);
+        ArmError::new(409, "ResourceGroupBeingDeleted", message)
+    }
+}
+
+/// A group takes its contents along, unless something outside it uses one of its subnets.
+pub fn obstacle_to_deletion(store: &Store, group: &ResourceId) -> Option<ArmError> {
+    let cause =
+        store.descendants(group).filter(|resource| resource.id.kind == Kind::Subnet).find_map(|subnet| {
+            let outsider =
+                store.list(&Index::Users(subnet.id.key.clone())).find(|user| !user.id.is_within(group))?;
+            Some(subnet::in_use(&subnet.id, &outsider.id))
+        })?;
+    let message = format!("Deletion of resource group '{}' failed: some resources remain.", group.group);
+    Some(ArmError::new(409, "ResourceGroupDeletionBlocked", message).with_detail(&cause.code, cause.message))
+}

@@ -1,0 +1,216 @@
+//! AKS agent pools.
+
+use serde_json::{Value, json};
+
+use super::aks::{self, invalid};
+use super::versions::Version;
+use super::{Change, Pace, Provider, View, Write, skus};
+use crate::model::arm_error::ArmError;
+use crate::model::clock::TimeScale;
+use crate::model::id::{Kind, ResourceId};
+use crate::model::json::Json;
+use crate::model::operations::Operations;
+use crate::model::store::{Index, Resource, Store};
+use crate::model::tags;
+
+const MAX_NODES: u64 = 1000;
+const IMMUTABLE: &[&str] = &[
+    "/vmSize",
+    "/vnetSubnetID",
+    "/podSubnetID",
+    "/osType",
+    "/osDiskSizeGB",
+    "/maxPods",
+    "/availabilityZones",
+];
+
+pub struct Pool;
+
+impl Provider for Pool {
+    fn plan(&self, write: &Write<'_>, mut body: Value) -> Result<(Change, Pace), ArmError> {
+        let cluster = write.store.parent(write.id).ok_or_else(|| ArmError::resource_not_found(write.id))?;
+        let properties = body.child("properties");
+        fill_and_check(write, properties, cluster.properties())?;
+        if !is_system(properties) && write.existing.is_some() {
+            check_not_last_system_pool(write.store, write.id)?;
+        }
+        let changes = |key: &str| write.old_properties()[key] != properties[key];
+        let (state, seconds) = match write.existing {
+            None => ("Creating", 207.0),
+            Some(_) if changes("currentOrchestratorVersion") => ("Upgrading", 35.0),
+            Some(_) if changes("count") => ("Scaling", 35.0),
+            Some(_) => ("Updating", 35.0),
+        };
+        Ok((Change::to(body), Pace::Visible { state, seconds }))
+    }
+
+    fn plan_delete(&self, store: &Store, _: &Operations, pool: &Resource) -> Result<Option<f64>, ArmError> {
+        check_not_last_system_pool(store, &pool.id).map(|()| Some(18.0))
+    }
+
+    fn complete(&self, view: &View<'_>, _: &Resource, body: &mut Value) {
+        aks::rename_etag(view, body);
+    }
+
+    fn quote_etag(&self, guid: &str) -> String {
+        guid.to_owned()
+    }
+
+    fn honours_if_none_match(&self) -> bool {
+        true
+    }
+
+    fn precondition_failed(&self, message: String) -> Option<ArmError> {
+        Some(ArmError::aks(412, "PreconditionFailed", message))
+    }
+
+    fn missing(&self, id: &ResourceId) -> ArmError {
+        ArmError::aks(404, "NotFound", format!("Could not find the agentpool: {}.", id.name()))
+            .with_detail("Unspecified", "Agent Pool not found")
+    }
+
+    fn busy(&self, id: &ResourceId, _: TimeScale) -> ArmError {
+        aks::busy(id)
+    }
+}
+
+pub fn pools_of(cluster: &ResourceId) -> Index {
+    Index::children(cluster, "agentPools")
+}
+
+pub fn is_system(properties: &Value) -> bool {
+    properties["mode"] == "System"
+}
+
+fn check_not_last_system_pool(store: &Store, pool: &ResourceId) -> Result<(), ArmError> {
+    let mut siblings = pool.parent().into_iter().flat_map(|cluster| store.list(&pools_of(&cluster)));
+    if siblings.any(|other| other.id.key != pool.key && is_system(other.properties())) {
+        return Ok(());
+    }
+    Err(ArmError::aks(400, "OperationNotAllowed", "There has to be at least one system agent pool."))
+}
+
+/// Turns a pool's properties, as sent, into those stored. `cluster` holds the cluster's.
+pub fn fill_and_check(write: &Write<'_>, properties: &mut Value, cluster: &Value) -> Result<(), ArmError> {
+    let sent_bounds = !properties["minCount"].is_null() || !properties["maxCount"].is_null();
+    properties.unset("eTag");
+    write.keep_read_only(properties, &["nodeImageVersion"]);
+    for (key, empty) in
+        [("osDiskSizeGB", json!(0)), ("vmSize", json!("")), ("orchestratorVersion", json!(""))]
+    {
+        if properties[key] == empty {
+            properties.unset(key);
+        }
+    }
+    aks::keep_omitted(write.old_properties(), properties);
+    properties.check_types(&json!({
+        "count": 0, "tags": {}, "nodeLabels": {}, "nodeTaints": [], "availabilityZones": [], "vnetSubnetID": "",
+    }))?;
+    properties.fill(&defaults(cluster))?;
+    properties.remove_empty(&["tags", "nodeLabels", "nodeTaints", "availabilityZones"]);
+    if let Some(Value::Array(zones)) = properties.get_mut("availabilityZones") {
+        zones.sort_by(|one, other| one.text().cmp(other.text()));
+    }
+    aks::recase(properties, "mode", &["System", "User"])?;
+    aks::recase(properties, "osType", &["Linux", "Windows"])?;
+    if properties["osType"] == "Windows" && write.id.name().len() > 6 {
+        return Err(invalid("The name of a Windows pool can have at most 6 characters."));
+    }
+    tags::check(&properties["tags"], Kind::Pool)?;
+    aks::check_immutable(write, properties, IMMUTABLE)?;
+    check_references(write, properties)?;
+    settle_count(write, properties, sent_bounds)?;
+    settle_version(write, properties, cluster)
+}
+
+fn defaults(cluster: &Value) -> Value {
+    json!({
+        "vmSize": "Standard_D4ds_v5",
+        "osDiskSizeGB": 128,
+        "osDiskType": "Managed",
+        "kubeletDiskType": "OS",
+        "maxPods": 250,
+        "type": "VirtualMachineScaleSets",
+        "enableAutoScaling": false,
+        "scaleDownMode": "Delete",
+        "powerState": {"code": "Running"},
+        "orchestratorVersion": cluster["kubernetesVersion"].text(),
+        "enableNodePublicIP": false,
+        "mode": "User",
+        "osType": "Linux",
+        "osSKU": "Ubuntu",
+        "nodeImageVersion": "AKSUbuntu-2204gen2containerd-202603.04.0",
+        "upgradeSettings": {"maxSurge": "10%", "maxUnavailable": "0"},
+        "enableFIPS": false,
+        "securityProfile": {"sshAccess": "LocalUser", "enableVTPM": false, "enableSecureBoot": false},
+    })
+}
+
+fn check_references(write: &Write<'_>, properties: &Value) -> Result<(), ArmError> {
+    if write.seeding || write.existing.is_some() {
+        return Ok(());
+    }
+    let size = properties["vmSize"].text();
+    if !skus::is_available_vm_size(size) {
+        let message = format!("The VM size '{size}' is not available to this subscription in this location.");
+        return Err(ArmError::aks(400, "VMSizeNotSupported", message));
+    }
+    let mut subnets = ["vnetSubnetID", "podSubnetID"].into_iter().filter_map(|key| properties[key].as_str());
+    match subnets.find(|subnet| write.store.referenced(subnet, Kind::Subnet).is_none()) {
+        Some(subnet) => {
+            Err(ArmError::aks(400, "SubnetNotFound", format!("The subnet '{subnet}' was not found.")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn settle_count(write: &Write<'_>, properties: &mut Value, sent_bounds: bool) -> Result<(), ArmError> {
+    let fewest = u64::from(is_system(properties));
+    let autoscaled = properties["enableAutoScaling"] == true;
+    let (min, max) = match (properties["minCount"].as_u64(), properties["maxCount"].as_u64()) {
+        (Some(min), Some(max)) if autoscaled && fewest <= min && min <= max && max <= MAX_NODES => (min, max),
+        _ if autoscaled => {
+            return Err(invalid(format!(
+                "Autoscaling needs {fewest} <= minCount <= maxCount <= {MAX_NODES}."
+            )));
+        }
+        _ if sent_bounds => return Err(invalid("minCount and maxCount need enableAutoScaling.")),
+        _ => {
+            properties.unset("minCount");
+            properties.unset("maxCount");
+            (fewest, MAX_NODES)
+        }
+    };
+    let count = match properties["count"].as_u64() {
+        None if properties["count"].is_null() => {
+            if autoscaled {
+                min
+            } else {
+                1
+            }
+        }
+        Some(count) if (min..=max).contains(&count) => count,
+        // New bounds make the autoscaler move an existing pool into them.
+        Some(count) if autoscaled && write.existing.is_some() => count.clamp(min, max),
+        _ => {
+            return Err(invalid(format!(
+                "The count of pool '{}' must be from {min} to {max}.",
+                write.id.name()
+            )));
+        }
+    };
+    properties.set("count", count);
+    Ok(())
+}
+
+fn settle_version(write: &Write<'_>, properties: &mut Value, cluster: &Value) -> Result<(), ArmError> {
+    let running = Version::running(&write.old_properties()["currentOrchestratorVersion"]);
+    let control_plane = Version::running(&cluster["currentKubernetesVersion"]);
+    let version = Version::resolve(properties["orchestratorVersion"].text(), &[running, control_plane])?;
+    if !write.seeding {
+        version.check_no_downgrade_from(running)?;
+        control_plane.map_or(Ok(()), |control_plane| version.check_fits(control_plane))?;
+    }
+    properties.set("currentOrchestratorVersion", version.to_string());
+    Ok(())
+}

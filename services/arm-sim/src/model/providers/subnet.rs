@@ -1,0 +1,124 @@
+//! Subnets.
+
+use ipnet::IpNet;
+use serde_json::{Value, json};
+
+use super::addresses::{overlap, subnet_prefixes, vnet_prefixes};
+use super::{Change, Pace, Provider, View, Write};
+use crate::model::arm_error::ArmError;
+use crate::model::id::{Kind, ResourceId};
+use crate::model::json::Json;
+use crate::model::operations::Operations;
+use crate::model::store::{Index, Resource, Store};
+
+/// Azure may leave `ipConfigurations` out of a busy subnet; here it does above this many users.
+const MOST_USERS_LISTED: usize = 1000;
+const LONGEST_IPV4_PREFIX: u8 = 29;
+
+pub struct Subnet;
+
+impl Provider for Subnet {
+    fn plan(&self, write: &Write<'_>, mut body: Value) -> Result<(Change, Pace), ArmError> {
+        let vnet = write.store.parent(write.id).ok_or_else(|| ArmError::resource_not_found(write.id))?;
+        let siblings: Vec<IpNet> = (write.store.list(&Index::children(&vnet.id, "subnets")))
+            .filter(|sibling| sibling.id.key != write.id.key)
+            .flat_map(|sibling| subnet_prefixes(&sibling.body).unwrap_or_default())
+            .collect();
+        fill_and_check(write, &mut body, &vnet_prefixes(&vnet.body)?, &siblings)?;
+        Ok((Change::to(body), Pace::Visible { state: "Updating", seconds: 2.0 }))
+    }
+
+    fn plan_delete(&self, store: &Store, _: &Operations, subnet: &Resource) -> Result<Option<f64>, ArmError> {
+        check_unused(store, &subnet.id).map(|()| Some(2.0))
+    }
+
+    fn complete(&self, view: &View<'_>, subnet: &Resource, body: &mut Value) {
+        let users = Index::Users(subnet.id.key.clone());
+        if (1..=MOST_USERS_LISTED).contains(&view.store.count(&users)) {
+            let ids =
+                view.store.list(&users).flat_map(|user| ip_configuration_ids(view.store, user, &subnet.id));
+            body.child("properties")
+                .set("ipConfigurations", ids.map(|id| json!({"id": id})).collect::<Value>());
+        }
+    }
+
+    fn missing(&self, id: &ResourceId) -> ArmError {
+        ArmError::network(404, "NotFound", format!("Resource {id} not found."))
+    }
+}
+
+/// Fills in a subnet's defaults, checks its prefixes and returns them.
+pub fn fill_and_check(
+    write: &Write<'_>,
+    body: &mut Value,
+    space: &[IpNet],
+    siblings: &[IpNet],
+) -> Result<Vec<IpNet>, ArmError> {
+    let properties = body.child("properties");
+    properties.unset("ipConfigurations");
+    properties.check_types(&json!({"addressPrefixes": []}))?;
+    properties.fill(&json!({
+        "delegations": [],
+        "privateEndpointNetworkPolicies": "Disabled",
+        "privateLinkServiceNetworkPolicies": "Enabled",
+    }))?;
+
+    let refuse = |code, cause: &str| {
+        Err(ArmError::network(400, code, format!("Subnet '{}' {cause}.", write.id.name())))
+    };
+    let prefixes = subnet_prefixes(body)?;
+    if prefixes.is_empty() {
+        return refuse("NoAddressPrefixOrPoolProvided", "has no address prefix");
+    }
+    for prefix in &prefixes {
+        if matches!(prefix, IpNet::V4(net) if net.prefix_len() > LONGEST_IPV4_PREFIX) {
+            return refuse("NetcfgInvalidSubnet", "is smaller than a /29");
+        }
+        if !space.iter().any(|range| range.contains(prefix)) {
+            return refuse(
+                "NetcfgSubnetRangeOutsideVnet",
+                "is outside the address space of its virtual network",
+            );
+        }
+        if siblings.iter().any(|sibling| overlap(sibling, prefix)) {
+            return refuse("NetcfgSubnetRangesOverlap", "overlaps another subnet");
+        }
+    }
+    let old = write.existing.and_then(|existing| subnet_prefixes(&existing.body).ok()).unwrap_or_default();
+    if !write.seeding
+        && old.iter().any(|old| !prefixes.contains(old))
+        && check_unused(write.store, write.id).is_err()
+    {
+        return refuse("InUseSubnetCannotBeUpdated", "is in use and cannot change its addresses");
+    }
+    Ok(prefixes)
+}
+
+pub fn check_unused(store: &Store, subnet: &ResourceId) -> Result<(), ArmError> {
+    store.list(&Index::Users(subnet.key.clone())).next().map_or(Ok(()), |user| Err(in_use(subnet, &user.id)))
+}
+
+pub fn in_use(subnet: &ResourceId, user: &ResourceId) -> ArmError {
+    let message = format!("Subnet {} is in use by {user} and cannot be deleted.", subnet.name());
+    ArmError::network(400, "InUseSubnetCannotBeDeleted", message)
+}
+
+/// Network upper-cases the names in these ids. A pool shows as a scale set in its node group.
+fn ip_configuration_ids(store: &Store, user: &Resource, subnet: &ResourceId) -> Vec<String> {
+    let providers = |group: &str| {
+        format!("/subscriptions/{}/resourceGroups/{}/providers", user.id.subscription, group.to_uppercase())
+    };
+    let name = user.id.name().to_uppercase();
+    if let (Kind::Pool, Some(cluster)) = (user.id.kind, store.parent(&user.id)) {
+        let providers = providers(cluster.properties()["nodeResourceGroup"].text());
+        let node = format!(
+            "{providers}/Microsoft.Compute/virtualMachineScaleSets/AKS-{name}-VMSS/virtualMachines/0"
+        );
+        return vec![format!("{node}/networkInterfaces/AKS-{name}-VMSS/ipConfigurations/IPCONFIG1")];
+    }
+    let nic = format!("{}/Microsoft.Network/networkInterfaces/{name}", providers(&user.id.group));
+    (user.ip_configurations().iter())
+        .filter(|config| config["properties"]["subnet"]["id"].text().to_lowercase() == subnet.key)
+        .map(|config| format!("{nic}/ipConfigurations/{}", config["name"].text().to_uppercase()))
+        .collect()
+}

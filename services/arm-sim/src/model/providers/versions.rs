@@ -1,0 +1,106 @@
+//! Kubernetes versions, and AKS's rules for moving between them.
+
+use std::fmt;
+
+use serde_json::Value;
+
+use crate::model::arm_error::ArmError;
+use crate::model::json::Json;
+
+pub const DEFAULT: &str = "1.33";
+/// The minor versions on offer, each with its newest patch.
+const OFFERED: &[(u32, u32)] = &[(30, 14), (31, 11), (32, 9), (33, 5), (34, 2), (35, 1)];
+const MAX_MINORS_BEHIND_CONTROL_PLANE: u32 = 3;
+
+/// The version `1.{minor}.{patch}`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version {
+    minor: u32,
+    patch: u32,
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "1.{}.{}", self.minor, self.patch)
+    }
+}
+
+fn split(text: &str) -> Option<(u32, Option<u32>)> {
+    let rest = text.strip_prefix("1.")?;
+    match rest.split_once('.') {
+        Some((minor, patch)) => Some((minor.parse().ok()?, Some(patch.parse().ok()?))),
+        None => Some((rest.parse().ok()?, None)),
+    }
+}
+
+impl Version {
+    /// Reads a `current...Version` property.
+    pub fn running(value: &Value) -> Option<Self> {
+        let (minor, patch) = split(value.text())?;
+        Some(Self { minor, patch: patch? })
+    }
+
+    /// What `wanted` means. With no patch it is the first of `settled` in that minor, so that
+    /// repeating `1.33` upgrades nothing, or else the newest patch.
+    pub fn resolve(wanted: &str, settled: &[Option<Self>]) -> Result<Self, ArmError> {
+        let resolved = split(wanted).and_then(|(minor, patch)| {
+            let fits =
+                |version: &&Self| version.minor == minor && patch.is_none_or(|patch| patch == version.patch);
+            settled.iter().flatten().find(fits).copied().or_else(|| {
+                let &(_, newest) = OFFERED.iter().find(|(offered, _)| *offered == minor)?;
+                Some(Self { minor, patch: patch.unwrap_or(newest) }).filter(|version| version.patch <= newest)
+            })
+        });
+        let message = || format!("Version {wanted} is not supported in this region.");
+        resolved.ok_or_else(|| ArmError::aks(400, "K8sVersionNotSupported", message()))
+    }
+
+    pub fn check_no_downgrade_from(self, running: Option<Self>) -> Result<(), ArmError> {
+        match running {
+            Some(running) if self < running => Err(refused_upgrade(running, self)),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check_skips_no_minor_from(self, running: Option<Self>) -> Result<(), ArmError> {
+        match running {
+            Some(running) if self.minor.saturating_sub(running.minor) > 1 => {
+                Err(refused_upgrade(running, self))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a pool of this version can belong to that control plane.
+    pub fn check_fits(self, control_plane: Self) -> Result<(), ArmError> {
+        if self <= control_plane && control_plane.minor - self.minor <= MAX_MINORS_BEHIND_CONTROL_PLANE {
+            return Ok(());
+        }
+        let message =
+            format!("Node pool version {self} and control plane version {control_plane} are incompatible.");
+        Err(ArmError::aks(400, "NodePoolMcVersionIncompatible", message))
+    }
+}
+
+fn refused_upgrade(from: Version, to: Version) -> ArmError {
+    ArmError::aks(
+        400,
+        "InvalidParameter",
+        format!("Upgrading Kubernetes version {from} to {to} is not allowed."),
+    )
+}
+
+/// Where a patch sets a declared version and not the running one, makes the running one follow.
+pub fn add_running_version(properties: &mut Value) {
+    let pairs = [
+        ("kubernetesVersion", "currentKubernetesVersion"),
+        ("orchestratorVersion", "currentOrchestratorVersion"),
+    ];
+    for (declared, running) in pairs {
+        if let (Some(wanted), Value::Null) = (properties[declared].as_str(), &properties[running]) {
+            let version =
+                Version::resolve(wanted, &[]).map_or(wanted.to_owned(), |version| version.to_string());
+            properties.set(running, version);
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! What a provider is given for a write, and what it hands back.
+
+use fastrand::Rng;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::names;
+use crate::model::arm_error::ArmError;
+use crate::model::id::{Kind, ResourceId};
+use crate::model::json::Json;
+use crate::model::store::{Resource, SUCCEEDED, Store};
+use crate::model::tags;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub body: Value,
+    /// The children that the write creates or alters.
+    pub children: Vec<(ResourceId, Value)>,
+    pub removed: Vec<ResourceId>,
+}
+
+impl Change {
+    pub fn to(body: Value) -> Self {
+        Self { body, children: Vec::new(), removed: Vec::new() }
+    }
+
+    /// Adds a child, unless it already is as given.
+    pub fn write_child(&mut self, write: &Write<'_>, body: Value) {
+        if write.existing.is_none_or(|existing| existing.body != body || existing.state != SUCCEEDED) {
+            self.children.push((write.id.clone(), body));
+        }
+    }
+
+    pub fn is_nothing_to(&self, existing: &Resource) -> bool {
+        self.body == existing.body && self.children.is_empty() && self.removed.is_empty()
+    }
+}
+
+/// How a write proceeds. Durations are the medians seen in Azure.
+#[derive(Clone, Copy)]
+pub enum Pace {
+    Immediate,
+    /// The resource shows the wanted body at once, in `state` until the operation ends.
+    Visible {
+        state: &'static str,
+        seconds: f64,
+    },
+    /// 202, and nothing shows until the operation has succeeded.
+    Deferred {
+        seconds: f64,
+    },
+}
+
+pub struct Write<'a> {
+    pub store: &'a Store,
+    pub id: &'a ResourceId,
+    pub existing: Option<&'a Resource>,
+    /// The write comes from the control API, which may set read-only fields and waits for nothing.
+    pub seeding: bool,
+    /// For the values that a new resource makes up.
+    pub seed: u64,
+}
+
+impl<'a> Write<'a> {
+    /// The write to a child that this one's body embeds.
+    pub fn of_child(&self, id: &'a ResourceId) -> Self {
+        Self { id, existing: self.store.get(&id.key), ..*self }
+    }
+
+    pub fn rng(&self) -> Rng {
+        Rng::with_seed(self.seed)
+    }
+
+    /// The existing resource's properties, or null.
+    pub fn old_properties(&self) -> &'a Value {
+        self.existing.map_or(&Value::Null, Resource::properties)
+    }
+
+    /// Checks what the gateway checks, and drops the members that are never stored.
+    pub fn without_envelope(&self, mut body: Value) -> Result<Value, ArmError> {
+        names::check(self.id)?;
+        body.check_types(&json!({"location": "", "tags": {}, "properties": {}}))?;
+        for key in ["id", "name", "type", "etag", "eTag", "systemData"] {
+            body.unset(key);
+        }
+        body.child("properties").unset("provisioningState");
+        match self.id.kind {
+            Kind::Subnet | Kind::Pool | Kind::RecordSet => {
+                ["location", "tags"].into_iter().for_each(|key| drop(body.unset(key)))
+            }
+            Kind::Foreign if self.id.parent().is_some() => drop(body.unset("location")),
+            _ => {
+                let location = self.checked_location(body["location"].text())?;
+                body.set("location", location);
+                tags::check(&body["tags"], self.id.kind)?;
+            }
+        }
+        Ok(body)
+    }
+
+    fn checked_location(&self, given: &str) -> Result<String, ArmError> {
+        let location = given.replace(' ', "").to_lowercase();
+        if location.is_empty() {
+            return Err(ArmError::new(400, "LocationRequired", "The location property is required."));
+        }
+        if self.id.kind != Kind::Foreign && self.id.kind.is_dns() != (location == "global") {
+            let message = format!("The location '{given}' is not available for '{}'.", self.id.resource_type);
+            return Err(ArmError::new(400, "LocationNotAvailableForResourceType", message));
+        }
+        match self.existing.map(|existing| existing.body["location"].text()) {
+            Some(current) if current != location && !self.seeding => {
+                let is_group = self.id.kind == Kind::Group;
+                let code = if is_group { "InvalidResourceGroupLocation" } else { "InvalidResourceLocation" };
+                Err(ArmError::new(409, code, format!("'{}' already exists in '{current}'.", self.id.name())))
+            }
+            _ => Ok(location),
+        }
+    }
+
+    /// Gives these properties their existing values, whatever the client sent.
+    pub fn keep_read_only(&self, properties: &mut Value, keys: &[&str]) {
+        for key in keys {
+            match &self.old_properties()[key] {
+                _ if self.seeding && !properties[key].is_null() => {}
+                Value::Null => drop(properties.unset(key)),
+                old => properties.set(key, old.clone()),
+            }
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! The resources, with the indexes that keep a request's cost apart from their number.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::Ipv4Addr;
+use std::ops::Bound;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::clock::Millis;
+use super::id::{Kind, ResourceId};
+use super::json::Json;
+
+pub const SUCCEEDED: &str = "Succeeded";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Resource {
+    pub id: ResourceId,
+    /// What was written, with defaults. It holds no id, etag, state or child, so a write changes
+    /// nothing exactly when its body equals this one.
+    pub body: Value,
+    pub state: String,
+    /// A bare GUID; each provider has its own way to quote it.
+    pub etag: String,
+    pub changed_at: Millis,
+    /// What lasting made-up values derive from, such as a cluster's credentials.
+    pub seed: u64,
+}
+
+impl Resource {
+    pub fn properties(&self) -> &Value {
+        &self.body["properties"]
+    }
+
+    pub fn ip_configurations(&self) -> &[Value] {
+        if self.id.kind == Kind::Nic { self.properties()["ipConfigurations"].items() } else { &[] }
+    }
+
+    fn indexes(&self) -> Vec<Index> {
+        let id = &self.id;
+        if id.kind == Kind::Group {
+            return vec![Index::of_type(&id.subscription, &id.resource_type)];
+        }
+        let (group, parent) = (id.group_id().key, id.parent());
+        let mut indexes = match &parent {
+            Some(parent) => vec![Index::of_type(&parent.key, &id.resource_type)],
+            None => [&group, &id.subscription].map(|scope| Index::of_type(scope, &id.resource_type)).into(),
+        };
+        if parent.is_none() || id.kind == Kind::Link {
+            indexes.extend([Index::Tracked(group), Index::Tracked(id.subscription.clone())]);
+        }
+        if let (Kind::RecordSet, Some(zone)) = (id.kind, parent) {
+            indexes.push(Index::RecordSets(zone.key));
+        }
+        let references = match id.kind {
+            Kind::Pool => vec![&self.properties()["vnetSubnetID"], &self.properties()["podSubnetID"]],
+            Kind::Link => vec![&self.properties()["virtualNetwork"]["id"]],
+            _ => {
+                self.ip_configurations().iter().map(|config| &config["properties"]["subnet"]["id"]).collect()
+            }
+        };
+        let targets = references.into_iter().filter_map(Value::as_str);
+        indexes.extend(targets.map(|target| Index::Users(target.to_lowercase())));
+        indexes
+    }
+
+    fn addresses(&self) -> impl Iterator<Item = (String, Ipv4Addr)> {
+        self.ip_configurations().iter().filter_map(|config| {
+            let config = &config["properties"];
+            Some((
+                config["subnet"]["id"].text().to_lowercase(),
+                config["privateIPAddress"].text().parse().ok()?,
+            ))
+        })
+    }
+}
+
+/// A set of resources. Each scope is a key, or a subscription id in lower case.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Index {
+    OfType {
+        scope: String,
+        resource_type: String,
+    },
+    /// What `/resources` lists: top-level resources, and DNS links.
+    Tracked(String),
+    RecordSets(String),
+    /// The NICs and pools in a subnet, or the DNS links to a vnet.
+    Users(String),
+}
+
+impl Index {
+    pub fn of_type(scope: &str, resource_type: &str) -> Self {
+        Self::OfType { scope: scope.to_owned(), resource_type: resource_type.to_lowercase() }
+    }
+
+    pub fn children(parent: &ResourceId, child_type: &str) -> Self {
+        Self::of_type(&parent.key, &format!("{}/{child_type}", parent.resource_type))
+    }
+}
+
+#[derive(Default)]
+pub struct Store {
+    resources: BTreeMap<String, Resource>,
+    indexes: HashMap<Index, BTreeSet<String>>,
+    /// For each subnet, the NIC that holds each address.
+    addresses: HashMap<String, BTreeMap<Ipv4Addr, String>>,
+    /// Keys written since the state was last saved. None when it is not kept.
+    pub unsaved: Option<BTreeSet<String>>,
+}
+
+impl Store {
+    pub fn get(&self, key: &str) -> Option<&Resource> {
+        self.resources.get(key)
+    }
+
+    /// Follows a reference in a body, which must name a resource of this kind.
+    pub fn referenced(&self, id: &str, kind: Kind) -> Option<&Resource> {
+        self.get(&id.to_lowercase()).filter(|resource| resource.id.kind == kind)
+    }
+
+    pub fn parent(&self, id: &ResourceId) -> Option<&Resource> {
+        self.get(&id.parent()?.key)
+    }
+
+    pub fn all(&self) -> impl ExactSizeIterator<Item = &Resource> {
+        self.resources.values()
+    }
+
+    /// Everything inside `id`, at any depth.
+    pub fn descendants(&self, id: &ResourceId) -> impl Iterator<Item = &Resource> + use<'_> {
+        self.resources.range(keys_under(&id.key)).map(|(_, resource)| resource)
+    }
+
+    pub fn list(&self, index: &Index) -> impl Iterator<Item = &Resource> + use<'_> {
+        self.list_after(index, "")
+    }
+
+    pub fn list_after(&self, index: &Index, key: &str) -> impl Iterator<Item = &Resource> + use<'_> {
+        let keys = self
+            .indexes
+            .get(index)
+            .map(|keys| keys.range::<str, _>((Bound::Excluded(key), Bound::Unbounded)));
+        keys.into_iter().flatten().filter_map(|key| self.get(key))
+    }
+
+    pub fn count(&self, index: &Index) -> usize {
+        self.indexes.get(index).map_or(0, BTreeSet::len)
+    }
+
+    pub fn addresses_in(&self, subnet: &ResourceId) -> &BTreeMap<Ipv4Addr, String> {
+        static NONE: BTreeMap<Ipv4Addr, String> = BTreeMap::new();
+        self.addresses.get(&subnet.key).unwrap_or(&NONE)
+    }
+
+    pub fn insert(&mut self, resource: Resource) {
+        let key = resource.id.key.clone();
+        self.remove(&key);
+        for index in resource.indexes() {
+            self.indexes.entry(index).or_default().insert(key.clone());
+        }
+        for (subnet, address) in resource.addresses() {
+            self.addresses.entry(subnet).or_default().insert(address, key.clone());
+        }
+        self.resources.insert(key, resource);
+    }
+
+    pub fn remove(&mut self, key: &str) -> Option<Resource> {
+        if let Some(unsaved) = &mut self.unsaved {
+            unsaved.insert(key.to_owned());
+        }
+        let resource = self.resources.remove(key)?;
+        for index in resource.indexes() {
+            if self.indexes.get_mut(&index).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.indexes.remove(&index);
+            }
+        }
+        for (subnet, address) in resource.addresses() {
+            let Some(taken) = self.addresses.get_mut(&subnet) else { continue };
+            if taken.get(&address).is_some_and(|holder| holder == key) {
+                taken.remove(&address);
+            }
+            if taken.is_empty() {
+                self.addresses.remove(&subnet);
+            }
+        }
+        Some(resource)
+    }
+
+    pub fn update(&mut self, key: &str, change: impl FnOnce(&mut Resource)) {
+        if let Some(mut resource) = self.remove(key) {
+            change(&mut resource);
+            self.insert(resource);
+        }
+    }
+}
+
+/// The keys that start with `{key}/`; '0' is the character after '/'.
+pub fn keys_under(key: &str) -> std::ops::Range<String> {
+    format!("{key}/")..format!("{key}0")
+}
