@@ -1,1 +1,68 @@
-//! Lazuli's messages, the manifest reader, validation and the item graph.
+//! Lazuli's messages, the manifest reader, validation and the item graph. Nothing here does I/O.
+
+mod arm_id;
+mod codec;
+mod error;
+mod graph;
+mod json;
+mod kind;
+mod normalise;
+mod owner;
+mod read;
+mod schema;
+mod status;
+mod time;
+mod validate;
+mod version;
+
+use std::fmt;
+
+pub use arm_id::{ArmId, InvalidArmId, ItemKey, digest};
+pub use codec::Format;
+pub use error::ErrorCode;
+pub use graph::{Graph, Item, ValueFrom};
+pub use json::{struct_to_json, to_json};
+pub use kind::{Kind, Service};
+pub use owner::{Mark, OWNER_TAG, Owner, RESERVED_TAG_PREFIX};
+pub use read::{Document, read_manifests};
+pub use status::{Reason, condition, output};
+pub use time::{Time, poll_interval};
+pub use validate::{MAX_ITEMS, MAX_MANIFEST_BYTES, check, is_dns_label};
+pub use version::KubernetesVersion;
+
+/// The manifest's `apiVersion`.
+pub const API_VERSION: &str = "lazuli.dev/v1";
+/// The manifest's `kind`.
+pub const STACK_KIND: &str = "Stack";
+/// The namespace of a manifest that names none.
+pub const DEFAULT_NAMESPACE: &str = "default";
+/// The version of every stored message that this build writes, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// The types generated from `proto/lazuli/v1`.
+#[allow(clippy::large_enum_variant, unused_qualifications)]
+pub mod v1 {
+    include!(concat!(env!("OUT_DIR"), "/lazuli.v1.rs"));
+}
+
+impl fmt::Debug for v1::PollHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.target.fmt(f)
+    }
+}
+
+impl fmt::Debug for v1::poll_handle::Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::AsyncOperation(_) => "AsyncOperation",
+            Self::Location(_) => "Location",
+            Self::Resource(_) => "Resource",
+        })
+    }
+}
+
+impl fmt::Debug for v1::KubeconfigReply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KubeconfigReply").field("error", &self.error).finish_non_exhaustive()
+    }
+}

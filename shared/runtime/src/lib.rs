@@ -1,1 +1,114 @@
 //! Settings, telemetry, health and shutdown for every Lazuli program.
+
+mod health;
+mod telemetry;
+pub mod trace;
+
+use std::{io, net::SocketAddr, process::ExitCode};
+
+pub use health::Health;
+pub use telemetry::{LogFormat, Telemetry};
+pub use tokio_util::sync::CancellationToken;
+
+/// The settings that every service has.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct RuntimeSettings {
+    /// Where to serve /healthz, /readyz and /metrics; port 0 picks a free one
+    #[arg(long, env = "LAZULI_HTTP_ADDR", value_name = "ADDR")]
+    pub http_addr: Option<SocketAddr>,
+
+    /// Which log lines to write, such as `warn` or `info,lazuli_arm=debug`
+    #[arg(long, env = "LAZULI_LOG", value_name = "FILTER")]
+    pub log: Option<String>,
+
+    /// How to write log lines
+    #[arg(long, env = "LAZULI_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+/// What a service gets from the process that hosts it.
+#[derive(Clone, Debug, Default)]
+pub struct Context {
+    pub shutdown: CancellationToken,
+    pub health: Health,
+}
+
+/// A setting that is missing or wrong. As the cause of a failure it makes the exit code 2.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct BadSetting(Box<dyn std::error::Error + Send + Sync>);
+
+impl BadSetting {
+    pub fn new(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self(cause.into())
+    }
+}
+
+/// The whole `main` of a service: runs it until it fails or a signal stops it.
+pub fn run(
+    program: &'static str,
+    settings: &RuntimeSettings,
+    service: impl AsyncFnOnce(Context) -> anyhow::Result<()>,
+) -> ExitCode {
+    let serve = || {
+        let _telemetry = Telemetry::start(program, settings, "info")?;
+        tokio::runtime::Runtime::new()?.block_on(async { service(Context::start(settings).await?).await })
+    };
+    match serve() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{program}: {error:#}");
+            ExitCode::from(if error.is::<BadSetting>() { 2 } else { 1 })
+        }
+    }
+}
+
+impl Context {
+    /// Serves health if asked to, and turns the signals that end a process into `shutdown`.
+    pub async fn start(settings: &RuntimeSettings) -> anyhow::Result<Self> {
+        let context = Self::default();
+        let (signal, shutdown) = (termination()?, context.shutdown.clone());
+        tokio::spawn(async move {
+            signal.await;
+            shutdown.cancel();
+        });
+        if let Some(address) = settings.http_addr {
+            context.health.serve(address).await?;
+        }
+        Ok(context)
+    }
+}
+
+#[cfg(unix)]
+fn termination() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hangup.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn termination() -> io::Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}
+
+/// Chooses the process's TLS provider. Call it before making any client; repeats do nothing.
+pub fn install_tls_provider() {
+    let _already_chosen = rustls::crypto::aws_lc_rs::default_provider().install_default();
+}
+
+/// An error and its causes on one line, leaving out causes that it already quotes.
+pub fn error_chain(error: &dyn std::error::Error) -> String {
+    let causes = std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string);
+    causes.fold(
+        error.to_string(),
+        |line, cause| if line.contains(&cause) { line } else { format!("{line}: {cause}") },
+    )
+}

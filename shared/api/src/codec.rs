@@ -1,0 +1,100 @@
+//! The two forms of a payload on the bus.
+
+use prost::{Message, Name};
+use prost_reflect::{DynamicMessage, Value};
+
+use crate::{
+    ErrorCode,
+    read::{Document, read_json},
+    schema::descriptor,
+    to_json,
+    v1::{Error, Problem},
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    #[default]
+    Json,
+    Protobuf,
+}
+
+impl Format {
+    pub fn from_content_type(header: Option<&str>) -> Self {
+        let media_type = header.and_then(|header| header.split(';').next()).unwrap_or_default().trim();
+        if media_type.eq_ignore_ascii_case(Self::Protobuf.content_type()) {
+            Self::Protobuf
+        } else {
+            Self::Json
+        }
+    }
+
+    pub fn content_type(self) -> &'static str {
+        match self {
+            Self::Json => "application/json",
+            Self::Protobuf => "application/protobuf",
+        }
+    }
+
+    pub fn encode<M: Message + Name>(self, message: &M) -> Vec<u8> {
+        match self {
+            Self::Json => to_json(message).to_string().into_bytes(),
+            Self::Protobuf => message.encode_to_vec(),
+        }
+    }
+
+    /// Reads a request as far as it can be read. Unknown fields are among the document's problems.
+    pub fn read_request<M: Message + Name + Default>(self, payload: &[u8]) -> Document<M> {
+        match self {
+            Self::Json => read_json(payload),
+            Self::Protobuf => {
+                match (DynamicMessage::decode(descriptor::<M>(), payload), M::decode(payload)) {
+                    (Ok(dynamic), Ok(message)) => {
+                        let mut problems = Vec::new();
+                        find_unknown_fields(&dynamic, "", &mut problems);
+                        Document::without_positions(message, problems)
+                    }
+                    (Err(cause), _) | (_, Err(cause)) => {
+                        Document::unreadable(Problem::new("", format!("not a protobuf {}: {cause}", M::NAME)))
+                    }
+                }
+            }
+        }
+    }
+
+    /// Reads a reply or an event, passing over the fields that a newer Lazuli may have added.
+    pub fn decode<M: Message + Name + Default>(self, payload: &[u8]) -> Result<M, Error> {
+        let invalid = |cause: &dyn std::error::Error| {
+            Error::new(ErrorCode::Invalid, format!("not a {}: {cause}", M::NAME))
+        };
+        match self {
+            Self::Protobuf => M::decode(payload).map_err(|cause| invalid(&cause)),
+            Self::Json => {
+                let options = prost_reflect::DeserializeOptions::new().deny_unknown_fields(false);
+                let mut json = serde_json::Deserializer::from_slice(payload);
+                DynamicMessage::deserialize_with_options(descriptor::<M>(), &mut json, &options)
+                    .map_err(|cause| invalid(&cause))?
+                    .transcode_to()
+                    .map_err(|cause| invalid(&cause))
+            }
+        }
+    }
+}
+
+fn find_unknown_fields(message: &DynamicMessage, at: &str, problems: &mut Vec<Problem>) {
+    for unknown in message.unknown_fields() {
+        problems.push(Problem::new(at, format!("unknown field number {}", unknown.number())));
+    }
+    for (field, value) in message.fields().filter(|(field, _)| field.name() != "status") {
+        let at = format!("{at}.{}", field.json_name());
+        let at = at.trim_start_matches('.');
+        match value {
+            Value::Message(inner) => find_unknown_fields(inner, at, problems),
+            Value::List(values) => {
+                for (index, inner) in values.iter().filter_map(Value::as_message).enumerate() {
+                    find_unknown_fields(inner, &format!("{at}[{index}]"), problems);
+                }
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The mark that says which stack owns a resource.
+
+use crate::ArmId;
+
+/// The tag, or on a record set the metadata key, that holds the mark.
+pub const OWNER_TAG: &str = "lazuli_owner";
+/// Manifests may set no tag that starts with this.
+pub const RESERVED_TAG_PREFIX: &str = "lazuli_";
+
+/// `<installation>.<namespace>.<stack>`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner<'a>(pub &'a str);
+
+/// What a resource's owner tag says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Mark {
+    /// There is none, or it was copied from another resource.
+    None,
+    Ours,
+    Other(String),
+}
+
+impl Owner<'_> {
+    pub fn name(installation: &str, namespace: &str, stack: &str) -> String {
+        format!("{installation}.{namespace}.{stack}")
+    }
+
+    /// The value of [`OWNER_TAG`] for this resource alone, so that a copy made by Azure Policy or
+    /// AKS claims nothing.
+    pub fn mark(self, id: &ArmId) -> String {
+        format!("{}.{}", self.0, short_hash(id))
+    }
+
+    pub fn read(self, id: &ArmId, tag: Option<&str>) -> Mark {
+        let Some(tag) = tag.filter(|tag| !tag.is_empty()) else { return Mark::None };
+        let (owner, hash) = tag.rsplit_once('.').unwrap_or((tag, ""));
+        match (owner == self.0, hash == short_hash(id)) {
+            (true, true) => Mark::Ours,
+            (true, false) => Mark::None,
+            // Perhaps a copy too, but taking somebody's resource is the worse mistake.
+            (false, _) => Mark::Other(owner.to_owned()),
+        }
+    }
+}
+
+fn short_hash(id: &ArmId) -> String {
+    format!("{:08x}", id.key().0 >> 32)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_counts_only_on_the_resource_it_was_made_for() {
+        let (us, them) = (Owner("prod.web.shop"), Owner("laptop.web.shop"));
+        let group = ArmId::group("s", "Shop");
+        let nic = group.resource("Microsoft.Network/networkInterfaces", "a");
+        let mark = us.mark(&group);
+        assert_eq!(us.read(&ArmId::group("S", "SHOP"), Some(&mark)), Mark::Ours);
+        assert_eq!(us.read(&nic, Some(&mark)), Mark::None);
+        assert_eq!(us.read(&nic, None), Mark::None);
+        assert_eq!(them.read(&group, Some(&mark)), Mark::Other("prod.web.shop".into()));
+    }
+}

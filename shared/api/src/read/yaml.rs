@@ -1,0 +1,153 @@
+//! YAML text to nodes, with aliases and merge keys expanded.
+
+use std::collections::{HashMap, HashSet};
+
+use granit_parser::{Event, Marker, Parser, ScalarStyle, StrInput, Tag};
+
+use super::{Content, Entry, MAX_DEPTH, Node, Position};
+use crate::v1::Problem;
+
+/// How much anchors and aliases may copy in one document: several times the largest manifest.
+const COPY_BUDGET_BYTES: usize = 16 << 20;
+
+/// Every document in the text.
+pub(super) fn parse(text: &str) -> Result<Vec<Node>, Problem> {
+    let mut reader = Reader { text, parser: Parser::new_from_str(text), anchors: HashMap::new(), copied: 0 };
+    let mut documents = Vec::new();
+    loop {
+        match reader.next()? {
+            (Event::StreamEnd { .. }, _) => return Ok(documents),
+            (Event::DocumentStart { .. }, _) => {
+                reader.copied = 0;
+                reader.anchors.clear();
+                documents.extend(reader.node(0)?);
+            }
+            _ => {}
+        }
+    }
+}
+
+struct Reader<'a> {
+    text: &'a str,
+    parser: Parser<'a, StrInput<'a>>,
+    anchors: HashMap<usize, Node>,
+    copied: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn next(&mut self) -> Result<(Event<'a>, Position), Problem> {
+        match self.parser.next() {
+            Some(Ok((event, span))) => Ok((event, position(&span.start))),
+            Some(Err(cause)) => {
+                // The parser may blame the value that a tab on the next line cuts short.
+                let mut lines =
+                    self.text.lines().zip(1..).skip(cause.marker().line().saturating_sub(1)).take(2);
+                let tabbed = lines.find(|(line, _)| line.trim_start_matches(' ').starts_with('\t'));
+                Err(match tabbed {
+                    Some((_, line)) => {
+                        Position::new(line, 1).problem("not YAML: indent with spaces, not tabs")
+                    }
+                    None => position(cause.marker()).problem(format!("not YAML: {}", cause.info())),
+                })
+            }
+            None => Err(Problem::new("", "not YAML: the text ends too early")),
+        }
+    }
+
+    /// The next value, or `None` at the end of the collection that holds it.
+    fn node(&mut self, depth: usize) -> Result<Option<Node>, Problem> {
+        let (event, at) = self.next()?;
+        if depth > MAX_DEPTH {
+            return Err(at.problem(format!("nested more than {MAX_DEPTH} deep")));
+        }
+        if let Some(tag) = event.tag().filter(|tag| tag.is_custom()) {
+            return Err(at.problem(format!("the YAML tag {:?} is not supported", tag.original())));
+        }
+        let anchor = event.anchor_id();
+        let content = match event {
+            Event::Scalar { value, style, tag, .. } => scalar(value.into_owned(), style, tag.as_deref()),
+            Event::SequenceStart { .. } => {
+                let values = std::iter::from_fn(|| self.node(depth + 1).transpose());
+                Content::List(values.collect::<Result<_, _>>()?)
+            }
+            Event::MappingStart { .. } => Content::Map(self.entries(depth + 1)?),
+            Event::Alias { anchor_id, .. } => {
+                let node = self
+                    .anchors
+                    .get(&anchor_id)
+                    .ok_or_else(|| at.problem("an alias inside its own anchor"))?;
+                copy(node, depth, &mut self.copied, at)?.content
+            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } | Event::DocumentEnd { .. } => {
+                return Ok(None);
+            }
+            _ => return Err(at.problem("not YAML: a value was expected")),
+        };
+        let node = Node { at, content };
+        if let Some(anchor) = anchor {
+            self.anchors.insert(anchor, copy(&node, depth, &mut self.copied, at)?);
+        }
+        Ok(Some(node))
+    }
+
+    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, Problem> {
+        let (mut entries, mut merged) = (Vec::new(), Vec::new());
+        while let Some(Node { at, content }) = self.node(depth)? {
+            let value = self.node(depth)?.ok_or_else(|| at.problem("a key without a value"))?;
+            match content {
+                Content::Scalar { text, quoted: false } if text == "<<" => merge(value, &mut merged)?,
+                Content::Scalar { text, .. } => entries.push(Entry { key: text, at, value }),
+                _ => return Err(at.problem("a key must be text")),
+            }
+        }
+        if !merged.is_empty() {
+            let mut taken: HashSet<String> = entries.iter().map(|entry| entry.key.clone()).collect();
+            entries.extend(merged.into_iter().filter(|entry| taken.insert(entry.key.clone())));
+        }
+        Ok(entries)
+    }
+}
+
+fn position(marker: &Marker) -> Position {
+    Position::new(marker.line(), marker.col() + 1)
+}
+
+fn scalar(text: String, style: ScalarStyle, tag: Option<&Tag>) -> Content {
+    let quoted = !matches!(style, ScalarStyle::Plain { .. })
+        || tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
+    if !quoted && matches!(text.as_str(), "" | "~" | "null" | "Null" | "NULL") {
+        Content::Null
+    } else {
+        Content::Scalar { text, quoted }
+    }
+}
+
+fn merge(source: Node, merged: &mut Vec<Entry>) -> Result<(), Problem> {
+    match source.content {
+        Content::Map(entries) => merged.extend(entries),
+        Content::List(sources) => sources.into_iter().try_for_each(|source| merge(source, merged))?,
+        _ => return Err(source.at.problem("`<<` merges a mapping or a list of mappings")),
+    }
+    Ok(())
+}
+
+/// Clones a node that will stand at `depth`, if the limits allow it.
+fn copy(node: &Node, depth: usize, copied: &mut usize, at: Position) -> Result<Node, Problem> {
+    let mut pending = vec![(node, depth)];
+    while let Some((node, depth)) = pending.pop() {
+        *copied += size_of::<Entry>();
+        match &node.content {
+            Content::Null => {}
+            Content::Scalar { text, .. } => *copied += text.len(),
+            Content::List(values) => pending.extend(values.iter().map(|value| (value, depth + 1))),
+            Content::Map(entries) => {
+                *copied += entries.iter().map(|entry| entry.key.len()).sum::<usize>();
+                pending.extend(entries.iter().map(|entry| (&entry.value, depth + 1)));
+            }
+        }
+        if *copied > COPY_BUDGET_BYTES || depth > MAX_DEPTH {
+            return Err(at.problem("aliases expand to more than a manifest may hold"));
+        }
+    }
+    Ok(node.clone())
+}

@@ -1,0 +1,151 @@
+//! The words of status, and ways to read it.
+
+use std::{cmp::Ordering, fmt};
+
+use crate::v1::{ArmFailure, Condition, Phase, ResourceStatus, Stack, Standing, Version};
+
+/// The condition types that every stack has. [`crate::Kind::condition`] gives the others.
+pub mod condition {
+    pub const READY: &str = "Ready";
+    pub const SYNCED: &str = "Synced";
+    pub const STALLED: &str = "Stalled";
+    pub const LAST_ASYNC_OPERATION: &str = "LastAsyncOperation";
+}
+
+/// The outputs that more than their own service reads.
+pub mod output {
+    pub const PRIVATE_IP_ADDRESS: &str = "privateIpAddress";
+    pub const CONTROL_PLANE_ENDPOINT: &str = "controlPlaneEndpoint";
+    pub const FQDN: &str = "fqdn";
+}
+
+/// Why an item is not ready, or was left in Azure. Its name is its text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Creating,
+    Updating,
+    Deleting,
+    WaitingForDependency,
+    WaitingForService,
+    ServiceUnavailable,
+    WaitingForResource,
+    Busy,
+    Stopped,
+    Throttled,
+    Paused,
+    Failed,
+    DeletionFailed,
+    NotOwned,
+    Mismatch,
+    DriftPersists,
+    DeadlineExceeded,
+    NewerFormat,
+    NotEmpty,
+    InUse,
+    Retained,
+    Unreadable,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl Phase {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "Pending",
+            Self::Creating => "Creating",
+            Self::Updating => "Updating",
+            Self::Ready => "Ready",
+            Self::Unmanaged => "Unmanaged",
+            Self::Deleting => "Deleting",
+            Self::Failed => "Failed",
+            Self::Gone => "Gone",
+            Self::Left => "Left",
+        }
+    }
+}
+
+impl Standing {
+    pub fn is_ready(&self) -> bool {
+        matches!(self.phase(), Phase::Ready | Phase::Unmanaged) && self.reason.is_empty()
+    }
+
+    /// Whether a removal has ended, with the resource gone or left.
+    pub fn is_finished(&self) -> bool {
+        matches!(self.phase(), Phase::Gone | Phase::Left)
+    }
+}
+
+impl Ord for Version {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (self.generation, self.serial).cmp(&(other.generation, other.serial))
+    }
+}
+
+impl PartialOrd for Version {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Stack {
+    pub fn name(&self) -> &str {
+        self.metadata.as_ref().map_or("", |metadata| &metadata.name)
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.metadata.as_ref().map_or("", |metadata| &metadata.namespace)
+    }
+
+    pub fn uid(&self) -> &str {
+        self.metadata.as_ref().map_or("", |metadata| &metadata.uid)
+    }
+
+    pub fn generation(&self) -> u32 {
+        self.metadata.as_ref().map_or(0, |metadata| metadata.generation)
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.metadata.as_ref().is_some_and(|metadata| metadata.deletion_timestamp.is_some())
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.spec.as_ref().is_some_and(|spec| spec.paused)
+    }
+
+    pub fn condition(&self, condition_type: &str) -> Option<&Condition> {
+        self.status.as_ref()?.conditions.iter().find(|condition| condition.r#type == condition_type)
+    }
+
+    pub fn resources(&self) -> &[ResourceStatus] {
+        self.status.as_ref().map_or(&[], |status| &status.resources)
+    }
+
+    /// Whether `Ready` is true for the generation that this copy has.
+    pub fn is_ready(&self) -> bool {
+        self.condition(condition::READY)
+            .is_some_and(|ready| ready.is_true() && ready.observed_generation == self.generation())
+    }
+}
+
+impl Condition {
+    pub fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+}
+
+impl ResourceStatus {
+    pub fn is_ready(&self) -> bool {
+        self.reason.is_empty()
+    }
+}
+
+impl fmt::Display for ArmFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.code, self.message)?;
+        if self.request_id.is_empty() { Ok(()) } else { write!(f, " (request id {})", self.request_id) }
+    }
+}

@@ -1,0 +1,102 @@
+//! The fields of the stack itself, and those that all items share.
+
+use std::collections::{BTreeMap, HashSet};
+
+use prost::Name;
+
+use super::{Scope, names};
+use crate::{
+    Item, Kind, RESERVED_TAG_PREFIX,
+    normalise::POLICIES,
+    schema::{descriptor, suggest_field},
+    v1::StackSpec,
+};
+
+/// Azure's limits, less the tags that hold our marks.
+const MAX_TAGS: usize = 49;
+const MAX_DNS_TAGS: usize = 14;
+
+pub(super) fn stack(scope: &mut Scope, spec: &StackSpec) {
+    scope.name("subscriptionId", &spec.subscription_id, &names::SUBSCRIPTION);
+    scope.name("resourceGroup", &spec.resource_group, &names::GROUP);
+    scope.name("location", &spec.location, &names::LOCATION);
+    policies(scope, &spec.management_policies);
+    tags(scope, &spec.tags);
+    if spec.tags.len() > MAX_TAGS {
+        scope.report("tags", format!("{} tags; Azure leaves room for {MAX_TAGS}", spec.tags.len()));
+    }
+}
+
+/// `M` is the item's message, whose fields `ignore` may name.
+pub(super) fn item<M: Name>(scope: &mut Scope, item: &Item, adopt: bool, management_policies: &[String]) {
+    policies(scope, management_policies);
+    if adopt && item.rules.existing {
+        scope.report("adopt", "an `existing` item is never adopted; keep one of the two");
+    } else if adopt && !item.rules.update {
+        scope.report("adopt", "adopting writes the owner mark, so it needs the `Update` policy");
+    }
+
+    let room = if matches!(item.kind, Kind::PrivateDnsZone | Kind::VirtualNetworkLink) {
+        MAX_DNS_TAGS
+    } else {
+        MAX_TAGS
+    };
+    if item.tags.len() > room {
+        scope.report(
+            "tags",
+            format!("{} tags with the stack's; Azure leaves room for {room}", item.tags.len()),
+        );
+    }
+
+    let message = descriptor::<M>();
+    for (index, path) in item.rules.ignore.iter().enumerate() {
+        let first = path.split('.').next().unwrap_or_default();
+        if message.get_field_by_json_name(first).is_none() {
+            let hint = suggest_field(first, &message);
+            scope.report(
+                &format!("ignore[{index}]"),
+                format!("{first:?} is not a field of this item; {hint}"),
+            );
+        }
+    }
+}
+
+/// Where a top-level item lives, if it says.
+pub(super) fn placement(scope: &mut Scope, subscription: &str, group: &str) {
+    if !subscription.is_empty() {
+        scope.name("subscriptionId", subscription, &names::SUBSCRIPTION);
+    }
+    if !group.is_empty() {
+        scope.name("resourceGroup", group, &names::GROUP);
+    }
+}
+
+fn policies(scope: &mut Scope, policies: &[String]) {
+    for (index, policy) in policies.iter().enumerate() {
+        scope.choice(&format!("managementPolicies[{index}]"), policy, &POLICIES);
+    }
+    if !policies.is_empty() && !policies.iter().any(|policy| policy == "Observe") {
+        scope.report("managementPolicies", "must include Observe: Lazuli reads before it does anything else");
+    }
+}
+
+pub(super) fn tags(scope: &mut Scope, tags: &BTreeMap<String, String>) {
+    let mut seen = HashSet::new();
+    for (key, value) in tags {
+        let folded = key.to_lowercase();
+        let problem = if folded.starts_with(RESERVED_TAG_PREFIX) {
+            format!("tags that start with `{RESERVED_TAG_PREFIX}` hold Lazuli's owner marks")
+        } else if key.is_empty() || key.chars().count() > 512 {
+            "a tag's name has 1 to 512 characters".to_owned()
+        } else if key.contains(|c: char| c.is_control() || "<>%&\\?/".contains(c)) {
+            "Azure allows no control character and none of < > % & \\ ? / in a tag's name".to_owned()
+        } else if value.chars().count() > 256 {
+            "a tag's value has at most 256 characters".to_owned()
+        } else if !seen.insert(folded) {
+            "duplicate: Azure's tag names ignore case".to_owned()
+        } else {
+            continue;
+        };
+        scope.report(&format!("tags.{key}"), problem);
+    }
+}

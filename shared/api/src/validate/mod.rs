@@ -1,0 +1,147 @@
+//! Everything that can be known to be wrong with a manifest without asking Azure.
+
+mod cluster;
+mod common;
+mod dns;
+mod names;
+mod network;
+
+use std::fmt::Display;
+
+pub use names::is_dns_label;
+
+use crate::{
+    API_VERSION, ErrorCode, Graph, Item, STACK_KIND,
+    normalise::normalise,
+    to_json,
+    v1::{Metadata, Problem, Stack, StackSpec, inputs::Spec},
+};
+
+pub const MAX_ITEMS: usize = 2000;
+/// Of the manifest as compact JSON.
+pub const MAX_MANIFEST_BYTES: usize = 512 * 1024;
+
+/// Normalises a stack's spelling, then gives its graph or all of its problems.
+pub fn check(stack: &mut Stack) -> Result<Graph, (ErrorCode, Vec<Problem>)> {
+    normalise(stack);
+    if let Some(message) = too_large(stack) {
+        return Err((ErrorCode::TooLarge, vec![Problem::new("spec", message)]));
+    }
+
+    let mut problems = Vec::new();
+    let mut top = Scope { field: "", problems: &mut problems };
+    top.choice("apiVersion", &stack.api_version, &[API_VERSION]);
+    top.choice("kind", &stack.kind, &[STACK_KIND]);
+    metadata(&mut top, stack.metadata.as_ref().unwrap_or(&Metadata::default()));
+    let Some(spec) = &stack.spec else {
+        top.report("spec", "required");
+        return Err((ErrorCode::Invalid, problems));
+    };
+
+    let (graph, found) = Graph::build(spec);
+    problems.extend(found);
+    common::stack(&mut Scope { field: "spec", problems: &mut problems }, spec);
+    for (index, item) in graph.items.iter().enumerate() {
+        let scope = &mut Scope { field: &item.field, problems: &mut problems };
+        match &item.spec {
+            None => {}
+            Some(Spec::VirtualNetwork(vnet)) => network::virtual_network(scope, item, vnet),
+            Some(Spec::Subnet(subnet)) => network::subnet(scope, &graph, index, subnet),
+            Some(Spec::NetworkInterface(nic)) => network::interface(scope, &graph, index, nic),
+            Some(Spec::PrivateDnsZone(zone)) => dns::zone(scope, item, zone),
+            Some(Spec::Link(link)) => dns::link(scope, item, link),
+            Some(Spec::RecordSet(record)) => dns::record(scope, item, record),
+            Some(Spec::ManagedCluster(declared)) => cluster::cluster(scope, &graph, index, declared),
+            Some(Spec::AgentPool(pool)) => cluster::pool(scope, &graph, item, pool),
+        }
+    }
+    if problems.is_empty() { Ok(graph) } else { Err((ErrorCode::Invalid, problems)) }
+}
+
+fn too_large(stack: &Stack) -> Option<String> {
+    let items = stack.spec.as_ref().map_or(0, count_items);
+    if items > MAX_ITEMS {
+        return Some(format!("{items} items; a stack may have {MAX_ITEMS}"));
+    }
+    let bytes = to_json(stack).to_string().len();
+    (bytes > MAX_MANIFEST_BYTES)
+        .then(|| format!("{bytes} bytes as JSON; a stack may have {MAX_MANIFEST_BYTES}"))
+}
+
+fn count_items(spec: &StackSpec) -> usize {
+    let vnets = spec.virtual_networks.iter().map(|vnet| 1 + vnet.subnets.len());
+    let zones = spec.private_dns_zones.iter().map(|zone| 1 + zone.links.len() + zone.records.len());
+    let clusters = spec.managed_clusters.iter().map(|cluster| 1 + cluster.agent_pools.len());
+    spec.network_interfaces.len() + vnets.chain(zones).chain(clusters).sum::<usize>()
+}
+
+fn metadata(scope: &mut Scope, metadata: &Metadata) {
+    scope.name("metadata.name", &metadata.name, &names::DNS_LABEL);
+    if !metadata.namespace.is_empty() {
+        scope.name("metadata.namespace", &metadata.namespace, &names::DNS_LABEL);
+    }
+    for (key, value) in &metadata.labels {
+        let field = format!("metadata.labels.{key}");
+        scope.name(&field, key, &names::LABEL_KEY);
+        if !value.is_empty() {
+            scope.name(&field, value, &names::LABEL_VALUE);
+        }
+    }
+}
+
+/// Collects the problems of one part of the manifest.
+struct Scope<'a> {
+    field: &'a str,
+    problems: &'a mut Vec<Problem>,
+}
+
+impl Scope<'_> {
+    fn report(&mut self, field: &str, message: impl Display) {
+        let field = format!("{}.{field}", self.field);
+        self.problems.push(Problem::new(field.trim_matches('.'), message.to_string()));
+    }
+
+    fn name(&mut self, field: &str, value: &str, rule: &names::Rule) {
+        if value.is_empty() {
+            self.report(field, "required");
+        } else if !(rule.allows)(value) {
+            self.report(field, format!("{value:?} must be {}", rule.description));
+        }
+    }
+
+    fn choice(&mut self, field: &str, value: &str, choices: &[&str]) {
+        if !choices.contains(&value) {
+            let found = if value.is_empty() { "required, and".to_owned() } else { format!("{value:?}") };
+            self.report(field, format!("{found} must be {}", choices.join(" or ")));
+        }
+    }
+
+    /// For a field without which Azure cannot create the item.
+    fn needed_to_create(&mut self, item: &Item, field: &str, present: bool) {
+        if !present && item.rules.create && !item.rules.adopt {
+            self.report(field, "required");
+        }
+    }
+
+    /// Parses each entry of a list, and refuses repeats.
+    fn each<T: PartialEq>(
+        &mut self,
+        field: &str,
+        values: &[String],
+        parse: fn(&str) -> Result<T, String>,
+    ) -> Vec<T> {
+        const MAX_ENTRIES: usize = 200;
+        if values.len() > MAX_ENTRIES {
+            self.report(field, format!("{} entries; at most {MAX_ENTRIES}", values.len()));
+        }
+        let mut parsed = Vec::new();
+        for (index, value) in values.iter().enumerate().take(MAX_ENTRIES) {
+            match parse(value) {
+                Ok(entry) if !parsed.contains(&entry) => parsed.push(entry),
+                Ok(_) => self.report(&format!("{field}[{index}]"), format!("duplicate: {value:?}")),
+                Err(message) => self.report(&format!("{field}[{index}]"), message),
+            }
+        }
+        parsed
+    }
+}

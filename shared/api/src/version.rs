@@ -1,0 +1,41 @@
+//! Kubernetes versions as AKS spells them.
+
+/// `1.33` or `1.33.5`. Without a patch it stands for every patch, and orders before them all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KubernetesVersion {
+    major: u32,
+    minor: u32,
+    patch: Option<u32>,
+}
+
+impl KubernetesVersion {
+    pub fn parse(text: &str) -> Option<Self> {
+        let number = |part: &str| part.bytes().all(|b| b.is_ascii_digit()).then(|| part.parse().ok())?;
+        match text.split('.').map(number).collect::<Option<Vec<u32>>>()?[..] {
+            [major, minor] => Some(Self { major, minor, patch: None }),
+            [major, minor, patch] => Some(Self { major, minor, patch: Some(patch) }),
+            _ => None,
+        }
+    }
+
+    /// Whether this is newer than every version that `other` stands for.
+    pub fn is_beyond(self, other: Self) -> bool {
+        self > Self { patch: other.patch.or(Some(u32::MAX)), ..other }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_compare_as_numbers_and_a_minor_covers_its_patches() {
+        let v = |text| KubernetesVersion::parse(text).unwrap();
+        assert!(v("1.9") < v("1.30") && v("1.33") < v("1.33.0") && v("1.33.9") < v("1.33.10"));
+        assert!(!v("1.33.5").is_beyond(v("1.33")));
+        assert!(v("1.34").is_beyond(v("1.33")) && v("1.33.6").is_beyond(v("1.33.5")));
+        for text in ["", "1", "1.", "1.x", "1.+3", "1.2.3.4"] {
+            assert_eq!(KubernetesVersion::parse(text), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Records in JetStream KV, written with revision checks.
+
+use async_nats::jetstream::stream::LastRawMessageErrorKind;
+use lazuli_api::Format;
+use prost::{Message, Name};
+
+use crate::{Bus, BusError, Follower, Incoming, Outgoing, Stream, error::failed};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bucket {
+    /// What each stack should be. The coordinator writes it.
+    Stacks,
+    /// What the coordinator has announced, and how far it has read `lazuli.event`.
+    Progress,
+    /// Each service's operations.
+    Operations,
+    Leases,
+}
+
+/// The write that a key has now. The default is that of a key never written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Revision(pub u64);
+
+impl Bucket {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stacks => "lazuli_stacks",
+            Self::Progress => "lazuli_progress",
+            Self::Operations => "lazuli_operations",
+            Self::Leases => "lazuli_leases",
+        }
+    }
+
+    pub fn subject(self, key: &str) -> String {
+        format!("$KV.{}.{key}", self.name())
+    }
+
+    /// The key that a message of this bucket is stored under.
+    pub fn key_of(self, entry: &Incoming) -> &str {
+        entry.subject.splitn(3, '.').nth(2).unwrap_or_default()
+    }
+}
+
+impl Bus {
+    /// Reads from the stream's leader. `None` only if the server says that there is no such key.
+    pub async fn get(&self, bucket: Bucket, key: &str) -> Result<Option<Incoming>, BusError> {
+        let subject = bucket.subject(key);
+        match self.handle(Stream::Bucket(bucket)).await?.get_last_raw_message_by_subject(&subject).await {
+            Ok(found) => Ok(Some(Incoming {
+                subject,
+                reply: None,
+                sequence: found.sequence,
+                payload: found.payload,
+                headers: Some(found.headers),
+            })),
+            Err(cause) if cause.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
+            Err(cause) => Err(failed("read", &subject)(cause)),
+        }
+    }
+
+    /// Every entry whose key matches `keys`, which may have wildcards.
+    pub async fn entries(&self, bucket: Bucket, keys: &str) -> Result<Vec<Incoming>, BusError> {
+        let mut entries = Vec::new();
+        for entry in Follower::start(self, Stream::Bucket(bucket), &bucket.subject(keys), 0).backlog().await {
+            if entry.is_tombstone() {
+                self.remove(bucket, bucket.key_of(&entry)).await?;
+            } else {
+                entries.push(entry);
+            }
+        }
+        Ok(entries)
+    }
+
+    /// Writes only if the key is still at `expected`.
+    pub async fn put<M: Message + Name>(
+        &self,
+        bucket: Bucket,
+        key: &str,
+        record: &M,
+        expected: Revision,
+    ) -> Result<Revision, BusError> {
+        let message = Outgoing::new(bucket.subject(key), Format::Protobuf, record)
+            .with_header("Nats-Expected-Last-Subject-Sequence", &expected.0.to_string());
+        self.store(message).await.map(Revision)
+    }
+
+    /// Leaves no marker behind, so that a bucket grows with its keys and not with its past.
+    pub async fn remove(&self, bucket: Bucket, key: &str) -> Result<(), BusError> {
+        self.purge(Stream::Bucket(bucket), &bucket.subject(key)).await
+    }
+}

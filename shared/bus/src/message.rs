@@ -1,0 +1,153 @@
+//! Messages with the headers that Lazuli reads and writes.
+
+use async_nats::HeaderMap;
+use bytes::Bytes;
+use lazuli_api::{FORMAT_VERSION, Format, v1};
+use lazuli_runtime::trace;
+use prost::{Message, Name};
+
+const CONTENT_TYPE: &str = "Content-Type";
+const MESSAGE_ID: &str = "Nats-Msg-Id";
+const MAX_HEADER_CHARS: usize = 500;
+
+#[derive(Clone, Debug)]
+pub struct Outgoing {
+    pub(crate) subject: String,
+    pub(crate) headers: HeaderMap,
+    pub(crate) payload: Bytes,
+}
+
+#[derive(Clone, Debug)]
+pub struct Incoming {
+    pub subject: String,
+    pub reply: Option<String>,
+    /// Its place in its stream; 0 for core NATS.
+    pub sequence: u64,
+    pub payload: Bytes,
+    pub(crate) headers: Option<HeaderMap>,
+}
+
+/// Why a stored message cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    /// It must be left as it is.
+    #[error("it has format version {0}, and this Lazuli reads up to {FORMAT_VERSION}")]
+    Newer(u32),
+    #[error("it is damaged: {0}")]
+    Damaged(#[from] prost::DecodeError),
+    #[error("it has no format version")]
+    Unversioned,
+}
+
+impl Outgoing {
+    /// It carries the current span as its `traceparent`.
+    pub fn new<M: Message + Name>(subject: String, format: Format, message: &M) -> Self {
+        let outgoing = Self { subject, headers: HeaderMap::new(), payload: format.encode(message).into() };
+        let outgoing = outgoing.with_header(CONTENT_TYPE, format.content_type());
+        match trace::current() {
+            Some(traceparent) => outgoing.with_header(trace::HEADER, &traceparent),
+            None => outgoing,
+        }
+    }
+
+    /// An error reply with the headers by which NATS tools know one.
+    pub fn refusal(subject: String, format: Format, error: v1::Error) -> Self {
+        let (status, summary) = (error.status(), error.to_string());
+        Self::new(subject, format, &v1::ErrorReply { error: Some(error) })
+            .with_header("Nats-Service-Error", &summary)
+            .with_header("Nats-Service-Error-Code", &status.to_string())
+    }
+
+    /// The stream drops a second message with this id.
+    pub fn with_id(self, id: &str) -> Self {
+        self.with_header(MESSAGE_ID, id)
+    }
+
+    pub(crate) fn with_header(mut self, name: &'static str, value: &str) -> Self {
+        // A value may quote a user's text, which must not start a header of its own.
+        let line = value.chars().take(MAX_HEADER_CHARS).map(|c| if c.is_control() { ' ' } else { c });
+        self.headers.insert(name, line.collect::<String>());
+        self
+    }
+}
+
+impl Incoming {
+    /// NATS keeps the case of header names, and clients differ in it.
+    fn header(&self, name: &str) -> Option<&str> {
+        let mut headers = self.headers.as_ref()?.iter();
+        let (_, values) =
+            headers.find(|(other, _)| AsRef::<str>::as_ref(other).eq_ignore_ascii_case(name))?;
+        values.first().map(|value| value.as_str())
+    }
+
+    pub fn format(&self) -> Format {
+        Format::from_content_type(self.header(CONTENT_TYPE))
+    }
+
+    pub fn traceparent(&self) -> Option<&str> {
+        self.header(trace::HEADER)
+    }
+
+    pub fn message_id(&self) -> Option<&str> {
+        self.header(MESSAGE_ID)
+    }
+
+    /// Whether this is the marker that a KV client leaves for a key that it deletes.
+    pub(crate) fn is_tombstone(&self) -> bool {
+        self.header("KV-Operation").is_some()
+    }
+}
+
+impl From<async_nats::Message> for Incoming {
+    fn from(message: async_nats::Message) -> Self {
+        Self {
+            subject: message.subject.to_string(),
+            reply: message.reply.map(|reply| reply.to_string()),
+            sequence: 0,
+            payload: message.payload,
+            headers: message.headers,
+        }
+    }
+}
+
+/// What every stored message starts with, whatever its type and version.
+#[derive(Message)]
+struct Versioned {
+    #[prost(uint32, tag = "1")]
+    format_version: u32,
+}
+
+pub fn decode_stored<M: Message + Default>(payload: &[u8]) -> Result<M, Unreadable> {
+    match Versioned::decode(payload)?.format_version {
+        0 => Err(Unreadable::Unversioned),
+        version if version > FORMAT_VERSION => Err(Unreadable::Newer(version)),
+        _ => Ok(M::decode(payload)?),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use lazuli_api::ErrorCode;
+
+    use super::*;
+
+    #[test]
+    fn a_newer_record_is_told_from_a_damaged_one() {
+        let read = |format_version| {
+            let record = v1::LeaseRecord { format_version, holder: "a".into() };
+            decode_stored::<v1::LeaseRecord>(&record.encode_to_vec())
+        };
+        assert_eq!(read(FORMAT_VERSION).unwrap().holder, "a");
+        assert!(matches!(read(FORMAT_VERSION + 1), Err(Unreadable::Newer(_))));
+        assert!(matches!(read(0), Err(Unreadable::Unversioned)));
+        assert!(matches!(decode_stored::<v1::LeaseRecord>(b"\xff\xff"), Err(Unreadable::Damaged(_))));
+    }
+
+    #[test]
+    fn a_users_text_stays_inside_its_header() {
+        let refusal =
+            Outgoing::refusal("r".into(), Format::Json, v1::Error::new(ErrorCode::NotFound, "a\r\nX: y"));
+        assert_eq!(refusal.headers.get("Nats-Service-Error").unwrap().as_str(), "NotFound: a  X: y");
+        assert_eq!(refusal.headers.get("Nats-Service-Error-Code").unwrap().as_str(), "404");
+    }
+}

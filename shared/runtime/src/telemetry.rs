@@ -1,0 +1,78 @@
+//! Logs on standard error, and spans by OTLP when `OTEL_*` names a collector.
+
+use std::{env, io::IsTerminal, time::Duration};
+
+use anyhow::Context as _;
+use opentelemetry::trace::TracerProvider as _;
+use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
+use tracing::{Level, level_filters::LevelFilter};
+use tracing_subscriber::{
+    EnvFilter, Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt,
+};
+
+use crate::{BadSetting, RuntimeSettings, install_tls_provider};
+
+/// How long a dead collector can delay an exit.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+/// Sends the remaining spans when dropped. Start it, and drop it, outside the async runtime: the
+/// exporter blocks.
+#[derive(Debug)]
+pub struct Telemetry(SdkTracerProvider);
+
+impl Telemetry {
+    /// `default_level` applies to Lazuli's own lines when the settings have no filter.
+    pub fn start(
+        program: &'static str,
+        settings: &RuntimeSettings,
+        default_level: &str,
+    ) -> anyhow::Result<Self> {
+        install_tls_provider();
+        let filter = settings.log.clone().unwrap_or_else(|| format!("off,lazuli={default_level}"));
+        let filter = EnvFilter::try_new(&filter)
+            .map_err(|cause| BadSetting::new(format!("LAZULI_LOG is {filter:?}: {cause}")))?;
+        let lines = fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let lines = match settings.log_format {
+            LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+            LogFormat::Json => lines.json().boxed(),
+        };
+
+        // Without a collector spans still get ids, so that a publisher's trace reaches ARM.
+        let provider = provider(program)?;
+        let ours = Targets::new().with_target("lazuli", Level::INFO).with_default(LevelFilter::OFF);
+        let spans = tracing_opentelemetry::layer().with_tracer(provider.tracer("lazuli")).with_filter(ours);
+        tracing_subscriber::registry().with(lines.with_filter(filter)).with(spans).try_init()?;
+        Ok(Self(provider))
+    }
+}
+
+fn provider(program: &'static str) -> anyhow::Result<SdkTracerProvider> {
+    let setting = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
+    let name = setting("OTEL_SERVICE_NAME").unwrap_or_else(|| program.to_owned());
+    let builder =
+        SdkTracerProvider::builder().with_resource(Resource::builder().with_service_name(name).build());
+
+    let endpoint = setting("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").or(setting("OTEL_EXPORTER_OTLP_ENDPOINT"));
+    let disabled = setting("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"))
+        || setting("OTEL_TRACES_EXPORTER").is_some_and(|value| value == "none");
+    if endpoint.is_none() || disabled {
+        return Ok(builder.build());
+    }
+    let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build();
+    Ok(builder.with_batch_exporter(exporter.context("cannot export spans as OTEL_* asks")?).build())
+}
+
+impl Drop for Telemetry {
+    fn drop(&mut self) {
+        if let Err(cause) = self.0.shutdown_with_timeout(FLUSH_TIMEOUT) {
+            tracing::debug!("some spans were not exported: {cause}");
+        }
+    }
+}
