@@ -1,0 +1,121 @@
+//! How a command fails: what it says, and its exit code.
+
+use std::{fmt::Display, io, process::ExitCode};
+
+use lazuli_api::{ErrorCode, v1};
+use lazuli_bus::{BusError, ClientError};
+use lazuli_runtime::{BadSetting, error_chain};
+
+use crate::console;
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub lines: Vec<String>,
+    pub bad_input: bool,
+}
+
+impl Failure {
+    pub fn new(message: impl Display) -> Self {
+        Self { lines: vec![format!("lazuli: {message}")], bad_input: false }
+    }
+
+    pub fn bad_input(message: impl Display) -> Self {
+        Self { bad_input: true, ..Self::new(message) }
+    }
+
+    pub fn with_details(mut self, lines: impl IntoIterator<Item = String>) -> Self {
+        self.lines.extend(lines);
+        self
+    }
+
+    /// A refusal, after `context`. Its positions are left out: they are in the request, not in a file.
+    pub fn refused(context: &str, refusal: &v1::Error) -> Self {
+        let failure = if refusal.problems.is_empty() {
+            Self::new(format!("{context}{refusal}"))
+        } else {
+            Self::new(format!("{context}{}:", refusal.code)).with_details(refusal.problems.iter().map(
+                |problem| {
+                    let field = problem.field.strip_prefix("stack.").unwrap_or(&problem.field);
+                    format!("  {}", v1::Problem::new(field, &problem.message))
+                },
+            ))
+        };
+        Self { bad_input: refusal.is(ErrorCode::Invalid) || refusal.is(ErrorCode::TooLarge), ..failure }
+    }
+
+    /// Succeeds if there are no failures; else says them all.
+    pub fn unless_any(failures: Vec<Self>) -> Outcome {
+        if failures.is_empty() {
+            return Ok(());
+        }
+        let bad_input = failures.iter().any(|failure| failure.bad_input);
+        Err(Self { lines: failures.into_iter().flat_map(|failure| failure.lines).collect(), bad_input })
+    }
+
+    pub fn report(&self) -> ExitCode {
+        console::note(&self.lines);
+        ExitCode::from(if self.bad_input { 2 } else { 1 })
+    }
+}
+
+impl From<ClientError> for Failure {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::Refused(refusal) => Self::refused("", &refusal),
+            ClientError::Bus(error) => error.into(),
+            ClientError::NoCoordinator | ClientError::BadReply(_) => Self::new(error_chain(&error)),
+        }
+    }
+}
+
+impl From<BusError> for Failure {
+    fn from(error: BusError) -> Self {
+        let bad_input = matches!(error, BusError::BadUrl(_) | BusError::TooLarge { .. });
+        Self { bad_input, ..Self::new(error_chain(&error)) }
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self { bad_input: error.is::<BadSetting>(), ..Self::new(error_chain(error.as_ref())) }
+    }
+}
+
+impl From<lazuli_local_nats::Error> for Failure {
+    fn from(error: lazuli_local_nats::Error) -> Self {
+        Self::new(error_chain(&error))
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::new(error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_refusals_of_the_input_itself_are_bad_input() {
+        use ErrorCode::*;
+        let is_bad_input = |code| Failure::refused("", &v1::Error::new(code, "no")).bad_input;
+        assert!([Invalid, TooLarge].into_iter().all(is_bad_input));
+        assert!(![NotFound, Conflict, Immutable, Protected, Forbidden].into_iter().any(is_bad_input));
+    }
+
+    #[test]
+    fn a_refusal_lists_its_problems_without_positions_in_the_request() {
+        let problem = v1::Problem {
+            line: Some(1),
+            column: Some(90),
+            ..v1::Problem::new("stack.spec.location", "fixed")
+        };
+        let failure =
+            Failure::refused("stack shop: ", &v1::Error::listing(ErrorCode::Immutable, vec![problem]));
+        assert_eq!(failure.lines, ["lazuli: stack shop: Immutable:", "  spec.location: fixed"]);
+    }
+}

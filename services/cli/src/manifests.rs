@@ -1,0 +1,174 @@
+//! Reads what `-f` names.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use lazuli_api::{
+    DEFAULT_NAMESPACE, read_manifests,
+    v1::{Problem, Stack},
+};
+
+use crate::{
+    failure::{Failure, Outcome},
+    render::title,
+};
+
+/// Room for a hundred of the largest stacks. It stops `-f /dev/zero`.
+const MAX_FILE_MIB: u64 = 64;
+const STDIN: &str = "-";
+
+/// Every stack, valid and with its namespace filled in; or else every problem in every source.
+pub fn load(sources: &[PathBuf], namespace: Option<&str>) -> Outcome<Vec<Stack>> {
+    if sources.iter().filter(|source| source.as_os_str() == STDIN).count() > 1 {
+        return Err(Failure::bad_input("standard input can be given only once"));
+    }
+    let mut found = Found { namespace, ..Found::default() };
+    for source in sources {
+        let before = found.stacks.len() + found.problems.len();
+        match files_of(source) {
+            Ok(files) => files.iter().for_each(|file| found.add(&label(file), read(file))),
+            Err(cause) => found.add(&label(source), Err(cause)),
+        }
+        if found.stacks.len() + found.problems.len() == before {
+            found.problems.push(format!("{}: holds no stack", label(source)));
+        }
+    }
+    if found.problems.is_empty() {
+        Ok(found.stacks)
+    } else {
+        Err(Failure { lines: found.problems, bad_input: true })
+    }
+}
+
+#[derive(Default)]
+struct Found<'a> {
+    namespace: Option<&'a str>,
+    stacks: Vec<Stack>,
+    problems: Vec<String>,
+    file_by_title: HashMap<String, String>,
+}
+
+impl Found<'_> {
+    fn add(&mut self, file: &str, content: io::Result<Vec<u8>>) {
+        match content.map(|bytes| read_manifests(&bytes)) {
+            Ok(Ok(stacks)) => stacks.into_iter().for_each(|stack| self.add_stack(file, stack)),
+            Ok(Err(problems)) => self.problems.extend(problems.iter().map(|problem| located(file, problem))),
+            Err(cause) => self.problems.push(format!("{file}: cannot be read: {cause}")),
+        }
+    }
+
+    fn add_stack(&mut self, file: &str, mut stack: Stack) {
+        let metadata = stack.metadata.get_or_insert_default();
+        if metadata.namespace.is_empty() {
+            metadata.namespace = self.namespace.unwrap_or(DEFAULT_NAMESPACE).to_owned();
+        }
+        if let Some(asked) = self.namespace.filter(|asked| *asked != metadata.namespace) {
+            self.problems.push(format!(
+                "{file}: metadata.namespace: stack {} names {:?}, but --namespace or LAZULI_NAMESPACE is {asked:?}",
+                metadata.name, metadata.namespace
+            ));
+        }
+        match self.file_by_title.entry(title(stack.namespace(), stack.name())) {
+            Entry::Occupied(first) => self.problems.push(format!(
+                "{file}: metadata.name: {} is given twice, first in {}",
+                first.key(),
+                first.get()
+            )),
+            Entry::Vacant(place) => {
+                place.insert(file.to_owned());
+                self.stacks.push(stack);
+            }
+        }
+    }
+}
+
+/// In the form that editors and CI systems turn into links.
+fn located(file: &str, problem: &Problem) -> String {
+    let position: String = [problem.line, problem.column].iter().flatten().map(|n| format!(":{n}")).collect();
+    format!("{file}{position}: {}", Problem { line: None, column: None, ..problem.clone() })
+}
+
+fn label(path: &Path) -> String {
+    if path.as_os_str() == STDIN { "<stdin>".to_owned() } else { path.display().to_string() }
+}
+
+fn files_of(source: &Path) -> io::Result<Vec<PathBuf>> {
+    if source.as_os_str() == STDIN || !source.is_dir() {
+        return Ok(vec![source.to_owned()]);
+    }
+    let mut files: Vec<PathBuf> =
+        fs::read_dir(source)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
+    files.retain(|file| is_manifest(file));
+    files.sort();
+    Ok(files)
+}
+
+fn is_manifest(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    !name.starts_with('.')
+        && [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end))
+        && !file.is_dir()
+}
+
+fn read(file: &Path) -> io::Result<Vec<u8>> {
+    let reader: Box<dyn Read> =
+        if file.as_os_str() == STDIN { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
+    let (mut bytes, limit) = (Vec::new(), MAX_FILE_MIB << 20);
+    if reader.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(io::Error::other(format!("it is larger than {MAX_FILE_MIB} MiB")));
+    }
+    Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::manifest;
+
+    fn load_folder(files: &[(&str, String)], namespace: Option<&str>) -> Result<Vec<String>, String> {
+        let folder = tempfile::tempdir().unwrap();
+        files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+        let stacks =
+            load(&[folder.path().to_owned()], namespace).map_err(|failure| failure.lines.join("\n"))?;
+        Ok(stacks.iter().map(|stack| format!("{}/{}", stack.namespace(), stack.name())).collect())
+    }
+
+    #[test]
+    fn a_folder_gives_its_manifests_in_order_of_name() {
+        let files = [
+            ("b.yml", format!("{}---\n{}", manifest("name: b"), manifest("name: a, namespace: web"))),
+            ("a.yaml", manifest("name: a")),
+            ("empty.yaml", String::new()),
+            (".hidden.yaml", "[".into()),
+            ("README.md", "[".into()),
+        ];
+        assert_eq!(load_folder(&files, None).unwrap(), ["default/a", "default/b", "web/a"]);
+    }
+
+    #[test]
+    fn the_namespace_flag_fills_a_gap_but_overrides_nothing() {
+        assert_eq!(load_folder(&[("a.yaml", manifest("name: a"))], Some("web")).unwrap(), ["web/a"]);
+        let refusal =
+            load_folder(&[("a.yaml", manifest("name: a, namespace: db"))], Some("web")).unwrap_err();
+        assert!(refusal.contains("a.yaml: metadata.namespace: stack a names \"db\""), "{refusal}");
+    }
+
+    #[test]
+    fn the_same_stack_twice_is_refused() {
+        let files = [("a.yaml", manifest("name: a")), ("b.yaml", manifest("name: a, namespace: default"))];
+        assert!(
+            load_folder(&files, None).unwrap_err().contains("b.yaml: metadata.name: stack a is given twice")
+        );
+    }
+
+    #[test]
+    fn a_source_with_no_stack_is_refused() {
+        assert!(
+            load_folder(&[("a.yaml", "# nothing\n".into())], None).unwrap_err().ends_with("holds no stack")
+        );
+    }
+}

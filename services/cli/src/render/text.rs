@@ -1,0 +1,100 @@
+//! Text that is safe on a terminal and fits it.
+
+use std::time::Duration;
+
+use lazuli_api::Time;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+/// Whether a terminal would obey the character, or reorder text for it.
+pub fn is_unsafe(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line with no escapes, whatever a user or Azure wrote.
+pub fn clean(text: &str) -> String {
+    let harmless = |character| match character {
+        '\n' | '\r' | '\t' => ' ',
+        _ if is_unsafe(character) => char::REPLACEMENT_CHARACTER,
+        _ => character,
+    };
+    text.chars().map(harmless).collect()
+}
+
+/// Cleans a line and cuts it to `columns`.
+pub fn fit(line: &str, columns: usize) -> String {
+    let line = clean(line);
+    if line.width() <= columns {
+        return line;
+    }
+    let mut used = 0;
+    let kept = line.chars().take_while(|character| {
+        used += character.width().unwrap_or(0);
+        used < columns
+    });
+    kept.chain((columns > 0).then_some('…')).collect()
+}
+
+/// Lines with their cells in columns.
+pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
+    let rows: Vec<[String; N]> = rows.into_iter().map(|row| row.map(|cell| clean(&cell))).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells =
+            row.iter().zip(widths).map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.width()));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
+pub fn indented(lines: impl IntoIterator<Item = String>) -> impl Iterator<Item = String> {
+    lines.into_iter().map(|line| format!("  {line}"))
+}
+
+/// The parts that are not empty, with colons between them.
+pub fn chain(parts: &[&str]) -> String {
+    parts.iter().filter(|part| !part.is_empty()).copied().collect::<Vec<_>>().join(": ")
+}
+
+/// The two largest units.
+pub fn brief(duration: Duration) -> String {
+    match duration.as_secs() {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds @ ..86_400 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d{}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}
+
+pub fn time_at(unix_seconds: i64) -> Time {
+    Time(unix_seconds.saturating_mul(1000))
+}
+
+/// How long ago a timestamp was.
+pub fn age(unix_seconds: i64, now: Time) -> String {
+    brief(now.since(time_at(unix_seconds)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_escape_survives_cleaning() {
+        assert_eq!(clean("a\x1b[2J\u{9b}1m\u{202e}\r\né"), "a�[2J�1m�  é");
+    }
+
+    #[test]
+    fn lines_are_cut_by_width_on_screen() {
+        assert_eq!(fit("abcd", 4), "abcd");
+        assert_eq!(fit("abcde", 4), "abc…");
+        assert_eq!(fit("日本語", 4), "日…");
+        assert_eq!(fit("a", 0), "");
+    }
+
+    #[test]
+    fn durations_show_two_units() {
+        let shown = [59, 61, 3660, 90_000].map(|seconds| brief(Duration::from_secs(seconds)));
+        assert_eq!(shown, ["59s", "1m01s", "1h01m", "1d1h"]);
+    }
+}

@@ -1,0 +1,88 @@
+//! What the services talk to: Azure, or the simulator.
+
+use std::{fs, net::Ipv4Addr, path::Path};
+
+use anyhow::Context as _;
+use lazuli_api::is_dns_label;
+use lazuli_arm::{Arm, ArmSettings};
+use lazuli_arm_sim::{Config, Simulator};
+use lazuli_runtime::error_chain;
+
+use crate::{
+    args::Up,
+    failure::{Failure, Outcome},
+};
+
+const SIMULATED: &str = "simulated";
+
+pub struct Cloud {
+    pub installation: String,
+    pub arm: Arm,
+    simulator: Option<Simulator>,
+}
+
+impl Cloud {
+    /// Checks the settings, and names everything that is missing. It contacts nobody.
+    pub fn azure(args: &Up) -> Outcome<Self> {
+        let installation = match args.installation.as_deref().unwrap_or_default() {
+            "" => Err("LAZULI_INSTALLATION is not set; it names this installation in owner marks".to_owned()),
+            name if is_dns_label(name) => Ok(name.to_owned()),
+            name => Err(format!("LAZULI_INSTALLATION is {name:?}, which is not a DNS label")),
+        };
+        match (installation, Arm::new(&args.arm).map_err(|error| error_chain(&error))) {
+            (Ok(installation), Ok(arm)) => Ok(Self { installation, arm, simulator: None }),
+            (installation, arm) => {
+                let faults = [installation.err(), arm.err()].into_iter().flatten();
+                let hint = "To try Lazuli without Azure, add --simulate.".to_owned();
+                let details = faults.map(|fault| format!("  {fault}")).chain([hint]);
+                Err(Failure::bad_input("cannot run against Azure:").with_details(details))
+            }
+        }
+    }
+
+    /// Takes none of the user's Azure settings, so that no real credential or endpoint can be used.
+    pub async fn simulated(folder: &Path, time_scale: f64) -> anyhow::Result<Self> {
+        let ca_file = folder.join("simulator-ca.pem");
+        let state_file = Some(folder.join("simulator.jsonl"));
+        let config = Config { time_scale, state_file, ca_out: Some(ca_file.clone()), ..Config::default() };
+        let simulator = start_on_last_port(config, &folder.join("simulator-port")).await?;
+        let settings = ArmSettings {
+            tenant_id: Some(SIMULATED.to_owned()),
+            client_id: Some(SIMULATED.to_owned()),
+            client_secret: Some(SIMULATED.to_owned()),
+            federated_token_file: None,
+            authority_host: Some(simulator.endpoint()),
+            arm_endpoint: Some(simulator.endpoint()),
+            ca_file: Some(ca_file),
+        };
+        Ok(Self { installation: SIMULATED.to_owned(), arm: Arm::new(&settings)?, simulator: Some(simulator) })
+    }
+
+    pub fn description(&self) -> String {
+        match &self.simulator {
+            Some(simulator) => format!("a SIMULATED Azure at {}; nothing is real", simulator.endpoint()),
+            None => format!("REAL Azure, as installation {}", self.installation),
+        }
+    }
+
+    pub async fn stop(self) {
+        if let Some(simulator) = self.simulator {
+            simulator.stop().await;
+        }
+    }
+}
+
+/// The poll URLs of operations that the last run left unfinished hold that run's port.
+async fn start_on_last_port(config: Config, port_file: &Path) -> anyhow::Result<Simulator> {
+    let last_port = fs::read_to_string(port_file).ok().and_then(|text| text.parse().ok()).unwrap_or(0);
+    let listen = (Ipv4Addr::LOCALHOST, last_port).into();
+    let started = match Simulator::start(Config { listen, ..config.clone() }).await {
+        Err(lazuli_arm_sim::Error::Listen { .. }) => Simulator::start(config).await,
+        started => started,
+    };
+    let simulator = started.context("cannot start the simulator")?;
+    let endpoint = simulator.endpoint();
+    fs::write(port_file, endpoint.rsplit(':').next().unwrap_or_default())
+        .with_context(|| format!("cannot write {}", port_file.display()))?;
+    Ok(simulator)
+}

@@ -1,0 +1,123 @@
+//! `lazuli up`: NATS as a child, and every service in this process.
+
+mod cloud;
+mod folder;
+mod services;
+
+use std::net::{Ipv4Addr, TcpListener};
+
+use lazuli_api::{DEFAULT_NAMESPACE, v1::Stack};
+use lazuli_bus::{Client, NatsSettings};
+use lazuli_local_nats::{Places, Server};
+use lazuli_runtime::{Context, RuntimeSettings};
+
+use self::{cloud::Cloud, folder::Folder, services::Services};
+use crate::{
+    args::Up,
+    commands::change,
+    console,
+    failure::{Failure, Outcome},
+    wait::{Until, wait},
+};
+
+/// Where the other commands look when `NATS_URL` is not set.
+const DEFAULT_PORT: u16 = 4222;
+
+pub async fn run(args: &Up, stacks: Vec<Stack>) -> Outcome {
+    if args.once && stacks.is_empty() {
+        return Err(Failure::bad_input("--once needs -f FILE, to know what to wait for"));
+    }
+    let azure = if args.simulate { None } else { Some(Cloud::azure(args)?) };
+    let folder = Folder::lock(args.data_dir.as_deref(), args.simulate)?;
+    let context =
+        Context::start(&RuntimeSettings { http_addr: args.http_addr, ..Default::default() }).await?;
+
+    let Some(server) = context.shutdown.run_until_cancelled(start_nats(args, &folder)).await else {
+        return interrupted(args);
+    };
+    let mut server = server?;
+    let outcome = async {
+        let cloud = match azure {
+            Some(azure) => azure,
+            None => Cloud::simulated(&folder.path, args.time_scale).await?,
+        };
+        let nats = NatsSettings { nats_url: server.url() };
+        let banner = [
+            format!("Running against {}", cloud.description()),
+            format!("State is in {}", folder.path.display()),
+        ];
+        console::note(banner);
+
+        let mut services = Services::start(&nats, &cloud, &args.worker, &context);
+        let outcome = tokio::select! {
+            biased;
+            () = context.shutdown.cancelled() => interrupted(args),
+            complaint = server.exited() => Err(Failure::new(format!("nats-server stopped: {complaint}"))),
+            error = services.failure() => Err(error.into()),
+            outcome = serve(args, &nats, stacks) => outcome,
+        };
+        // The services go first: they need NATS to release their leases.
+        services.stop().await;
+        cloud.stop().await;
+        outcome
+    }
+    .await;
+    server.stop().await;
+    outcome
+}
+
+async fn start_nats(args: &Up, folder: &Folder) -> Outcome<Server> {
+    let places = Places { binary: args.nats_server_bin.clone(), cache_dir: args.cache_dir.clone() };
+    let binary = places.obtain(|line| console::note([line])).await?;
+    let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
+    let port = choose_port(args.nats_port, args.simulate, is_free);
+    Ok(Server::start(&binary, &folder.path.join("nats"), port).await?)
+}
+
+/// `None` is any free port. A simulation keeps off the default one, where a plain `lazuli apply`
+/// would take it for Azure.
+fn choose_port(asked: Option<u16>, simulate: bool, is_free: impl Fn(u16) -> bool) -> Option<u16> {
+    asked.or_else(|| (!simulate && is_free(DEFAULT_PORT)).then_some(DEFAULT_PORT))
+}
+
+/// Without `--once` it returns only on failure.
+async fn serve(args: &Up, nats: &NatsSettings, stacks: Vec<Stack>) -> Outcome {
+    let client = Client::connect(nats).await?;
+    // Once this is answered, whoever reads the address below can use it.
+    client.list(DEFAULT_NAMESPACE).await?;
+    if !args.once {
+        let system = if args.simulate { "the simulation" } else { "it" };
+        console::say([
+            format!("Serving until Ctrl-C. To use {system} from another terminal:"),
+            format!("  export NATS_URL={}", nats.nats_url),
+            "  lazuli get".to_owned(),
+        ])?;
+    }
+    // A stored Ready may be weeks old, since nothing watched Azure between runs.
+    let watches = change::apply(&client, stacks, &args.destroying.allow_destroy, Until::Reconciled).await?;
+    let waited = wait(&client, watches, args.patience.timeout).await;
+    if args.once {
+        return waited;
+    }
+    if let Err(failure) = waited {
+        console::note(failure.with_details(["Still serving.".to_owned()]).lines);
+    }
+    std::future::pending().await
+}
+
+fn interrupted(args: &Up) -> Outcome {
+    if args.once { Err(Failure::new("interrupted; run it again to carry on")) } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_real_system_takes_the_default_port_unasked() {
+        assert_eq!(choose_port(None, false, |_| true), Some(4222));
+        assert_eq!(choose_port(None, false, |_| false), None);
+        assert_eq!(choose_port(None, true, |_| true), None);
+        assert_eq!(choose_port(Some(4222), true, |_| false), Some(4222));
+    }
+}

@@ -1,0 +1,65 @@
+//! Shows progress: redrawn in place on a terminal, and as plain lines anywhere else.
+
+use std::{
+    collections::HashMap,
+    env,
+    io::{self, IsTerminal},
+};
+
+use lazuli_api::Time;
+use terminal_size::{Height, Width, terminal_size_of};
+
+use super::view::{View, frame};
+use crate::console;
+
+pub enum Screen {
+    Live { drawn: Vec<String> },
+    Plain { told_by_uid: HashMap<String, View> },
+}
+
+impl Screen {
+    pub fn open() -> Self {
+        if io::stdout().is_terminal() && env::var_os("TERM").is_some_and(|term| term != "dumb") {
+            Self::Live { drawn: Vec::new() }
+        } else {
+            Self::Plain { told_by_uid: HashMap::new() }
+        }
+    }
+
+    pub fn show(&mut self, views: &[&View]) -> io::Result<()> {
+        match self {
+            Self::Live { drawn } => {
+                let (Width(columns), Height(rows)) =
+                    terminal_size_of(io::stdout()).unwrap_or((Width(80), Height(24)));
+                // A full line may wrap, and the cursor needs a row; either would spoil the next redraw.
+                let [columns, rows] = [columns, rows].map(|size| usize::from(size.saturating_sub(1)));
+                redraw(drawn, frame(views, Time::now(), columns, rows))
+            }
+            Self::Plain { told_by_uid } => views.iter().try_for_each(|view| {
+                let before = told_by_uid.insert(view.goal.uid.clone(), (*view).clone());
+                console::say(view.changes(before.as_ref()))
+            }),
+        }
+    }
+
+    /// Takes the live display away, so that what is written next stays.
+    pub fn clear(&mut self) -> io::Result<()> {
+        match self {
+            Self::Live { drawn } => redraw(drawn, Vec::new()),
+            Self::Plain { .. } => Ok(()),
+        }
+    }
+}
+
+fn redraw(drawn: &mut Vec<String>, frame: Vec<String>) -> io::Result<()> {
+    const UP: &str = "\x1b[A";
+    const ERASE_RIGHT: &str = "\x1b[K";
+    const ERASE_BELOW: &str = "\x1b[J";
+    if *drawn == frame {
+        return Ok(());
+    }
+    let lines = console::joined(&frame).replace('\n', &format!("{ERASE_RIGHT}\n"));
+    let text = format!("\r{}{lines}{ERASE_BELOW}", UP.repeat(drawn.len()));
+    *drawn = frame;
+    console::write_verbatim(&text)
+}

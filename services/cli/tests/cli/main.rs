@@ -1,0 +1,9 @@
+//! The real `lazuli` process, as a user runs it.
+
+// Clippy allows these in tests, but not in their helpers.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod offline;
+mod sandbox;
+#[cfg(unix)]
+mod up;
