@@ -54,6 +54,11 @@ impl ArmId {
         self.key
     }
 
+    /// Eight hexadecimal digits, for owner marks.
+    pub fn short_hash(&self) -> String {
+        format!("{:08x}", self.key.0 >> 32)
+    }
+
     pub fn segments(&self) -> impl Iterator<Item = &str> {
         self.text.split('/').skip(1)
     }

@@ -23,7 +23,7 @@ pub use error::ErrorCode;
 pub use graph::{Graph, Item, ValueFrom};
 pub use json::{struct_to_json, to_json};
 pub use kind::{Kind, Service};
-pub use owner::{Mark, OWNER_TAG, Owner, RESERVED_TAG_PREFIX};
+pub use owner::{MAX_SUBNET_MARK_TAGS, Mark, OWNER_TAG, Owner, RESERVED_TAG_PREFIX};
 pub use read::{Document, read_manifests};
 pub use status::{Reason, condition, output};
 pub use time::{Time, poll_interval};

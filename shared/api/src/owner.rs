@@ -6,6 +6,8 @@ use crate::ArmId;
 pub const OWNER_TAG: &str = "lazuli_owner";
 /// Manifests may set no tag that starts with this.
 pub const RESERVED_TAG_PREFIX: &str = "lazuli_";
+/// How many of a vnet's tags may hold the marks of its subnets, which have no tags.
+pub const MAX_SUBNET_MARK_TAGS: usize = 8;
 
 /// `<installation>.<namespace>.<stack>`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,23 +30,19 @@ impl Owner<'_> {
     /// The value of [`OWNER_TAG`] for this resource alone, so that a copy made by Azure Policy or
     /// AKS claims nothing.
     pub fn mark(self, id: &ArmId) -> String {
-        format!("{}.{}", self.0, short_hash(id))
+        format!("{}.{}", self.0, id.short_hash())
     }
 
     pub fn read(self, id: &ArmId, tag: Option<&str>) -> Mark {
         let Some(tag) = tag.filter(|tag| !tag.is_empty()) else { return Mark::None };
         let (owner, hash) = tag.rsplit_once('.').unwrap_or((tag, ""));
-        match (owner == self.0, hash == short_hash(id)) {
+        match (owner == self.0, hash == id.short_hash()) {
             (true, true) => Mark::Ours,
             (true, false) => Mark::None,
             // Perhaps a copy too, but taking somebody's resource is the worse mistake.
             (false, _) => Mark::Other(owner.to_owned()),
         }
     }
-}
-
-fn short_hash(id: &ArmId) -> String {
-    format!("{:08x}", id.key().0 >> 32)
 }
 
 #[cfg(test)]

@@ -32,6 +32,7 @@ pub enum Reason {
     Busy,
     Stopped,
     Throttled,
+    Retrying,
     Paused,
     Failed,
     DeletionFailed,

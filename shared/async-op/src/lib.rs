@@ -1,1 +1,20 @@
 //! Azure's long-running operations as a pure state machine and its driver.
+//!
+//! A service says what an item should look like ([`ResourceService`]). The [`Machine`] decides, with
+//! no I/O and no clock, what to read, write and poll, and keeps all that it knows in one record.
+//! [`drive`] carries its decisions out, storing that record before each write and after it.
+
+mod driver;
+mod failure;
+mod fields;
+mod item;
+mod machine;
+mod marks;
+mod resource;
+
+pub use driver::{Host, drive};
+pub use failure::Failure;
+pub use fields::{Compare, Declaration, Field, Removal, sparse};
+pub use item::{InvalidItem, Item};
+pub use machine::{Action, Event, Machine, Observation, Write};
+pub use resource::{Description, Found, Outputs, ResourceService, ids_of};

@@ -1,1 +1,109 @@
-//! The loop that every resource service runs.
+//! The loop that every resource service runs: reconcile events in, operations, status events out.
+
+mod host;
+mod locks;
+mod supervisor;
+
+use std::{process::ExitCode, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use clap::{CommandFactory, FromArgMatches};
+use lazuli_arm::{Arm, ArmSettings};
+use lazuli_async_op::ResourceService;
+use lazuli_bus::{Bus, BusError, NatsSettings, serve_terms};
+use lazuli_runtime::{BadSetting, Context, RuntimeSettings};
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "worker")]
+pub struct Settings {
+    /// How often a settled stack is checked for drift
+    #[arg(long, env = "LAZULI_RESYNC", value_name = "DURATION", default_value = "5m", value_parser = period)]
+    pub resync: Duration,
+}
+
+/// Requests that a service answers beside keeping its items. Every replica does, standbys too.
+#[async_trait]
+pub trait Responder: Send + Sync {
+    /// Runs until it is dropped.
+    async fn respond(&self, bus: &Bus, arm: &Arm) -> Result<(), BusError>;
+}
+
+/// One resource service, ready to run.
+#[derive(Clone)]
+pub struct Worker {
+    resources: Arc<dyn ResourceService>,
+    responder: Option<Arc<dyn Responder>>,
+}
+
+#[derive(clap::Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(flatten)]
+    nats: NatsSettings,
+    #[command(flatten)]
+    arm: ArmSettings,
+    #[command(flatten)]
+    worker: Settings,
+    #[command(flatten)]
+    runtime: RuntimeSettings,
+}
+
+impl Worker {
+    pub fn new(resources: impl ResourceService + 'static) -> Self {
+        Self { resources: Arc::new(resources), responder: None }
+    }
+
+    pub fn with_responder(self, responder: impl Responder + 'static) -> Self {
+        Self { responder: Some(Arc::new(responder)), ..self }
+    }
+
+    /// The whole `main` of the service's own binary.
+    pub fn main(self, about: &'static str) -> ExitCode {
+        let program = self.resources.service().program();
+        let matches = Arguments::command().name(program).about(about).get_matches();
+        let Arguments { nats, arm, worker, runtime } =
+            Arguments::from_arg_matches(&matches).unwrap_or_else(|e| e.exit());
+        lazuli_runtime::run(program, &runtime, async |context| {
+            run(self, nats, Arm::new(&arm).map_err(BadSetting::new)?, worker, context).await
+        })
+    }
+}
+
+/// Runs a service until shutdown. It waits for NATS, and stands by while another replica is active.
+pub async fn run(
+    worker: Worker,
+    nats: NatsSettings,
+    arm: Arm,
+    settings: Settings,
+    context: Context,
+) -> anyhow::Result<()> {
+    let program = worker.resources.service().program();
+    let Some(bus) = Bus::wait_for(&nats, program, &context).await.map_err(BadSetting::new)? else {
+        return Ok(());
+    };
+    let keeping = serve_terms(&bus, program, &context, |term| {
+        let shared =
+            host::Shared::new(bus.clone(), arm.clone(), worker.resources.clone(), term, settings.resync);
+        supervisor::serve(Arc::new(shared), context.shutdown.clone())
+    });
+    let responding = async {
+        match &worker.responder {
+            Some(responder) => responder.respond(&bus, &arm).await,
+            None => std::future::pending().await,
+        }
+    };
+    tokio::select! {
+        kept = keeping => kept,
+        responded = responding => Ok(responded?),
+    }
+}
+
+fn period(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(period) if (Duration::from_millis(100)..=Duration::from_hours(24 * 365)).contains(&period) => {
+            Ok(period)
+        }
+        Ok(_) => Err("must be between 100ms and a year".into()),
+        Err(cause) => Err(cause.to_string()),
+    }
+}

@@ -6,7 +6,7 @@ use prost::Name;
 
 use super::{Scope, names};
 use crate::{
-    Item, Kind, RESERVED_TAG_PREFIX,
+    Item, Kind, MAX_SUBNET_MARK_TAGS, RESERVED_TAG_PREFIX,
     normalise::POLICIES,
     schema::{descriptor, suggest_field},
     v1::StackSpec,
@@ -36,10 +36,10 @@ pub(super) fn item<M: Name>(scope: &mut Scope, item: &Item, adopt: bool, managem
         scope.report("adopt", "adopting writes the owner mark, so it needs the `Update` policy");
     }
 
-    let room = if matches!(item.kind, Kind::PrivateDnsZone | Kind::VirtualNetworkLink) {
-        MAX_DNS_TAGS
-    } else {
-        MAX_TAGS
+    let room = match item.kind {
+        Kind::PrivateDnsZone | Kind::VirtualNetworkLink => MAX_DNS_TAGS,
+        Kind::VirtualNetwork => MAX_TAGS - MAX_SUBNET_MARK_TAGS,
+        _ => MAX_TAGS,
     };
     if item.tags.len() > room {
         scope.report(

@@ -1,0 +1,292 @@
+//! ARM's errors in all their shapes, classed by code and never by message.
+
+use std::time::Duration;
+
+use lazuli_api::v1::ArmFailure;
+use serde_json::Value;
+
+use crate::Response;
+
+const BARE_THROTTLE_WAIT: Duration = Duration::from_secs(60);
+/// A stack of 2,000 failed items must still fit in a few messages.
+const MAX_MESSAGE_CHARS: usize = 1000;
+const MAX_DETAILS: usize = 8;
+
+/// Somebody else is changing the resource, or something that it refers to.
+const CONTENTION: [&str; 16] = [
+    "AnotherOperationInProgress",
+    "AKSOperationPreempted",
+    "Canceled",
+    "CanceledAndSupersededDueToAnotherOperation",
+    "CannotDeleteResource",
+    "Conflict",
+    "EtagMismatch",
+    "InUseSubnetCannotBeDeleted",
+    "NicInUse",
+    "NicReservedForAnotherVm",
+    "OperationNotAllowed",
+    "PreconditionFailed",
+    "ReferencedResourceNotProvisioned",
+    "ResourceGroupBeingDeleted",
+    "RetryableError",
+    "RetryableErrorDueToAnotherOperation",
+];
+const THROTTLING: [&str; 5] =
+    ["429", "ResourceRequestsThrottled", "SubscriptionRequestsThrottled", "Throttled", "TooManyRequests"];
+/// Only a person or a change of manifest mends these, whatever status they come with.
+const NEEDS_A_PERSON: [&str; 10] = [
+    "AuthorizationFailed",
+    "ErrCode_InsufficientVCPUQuota",
+    "InvalidAuthenticationTokenTenant",
+    "MissingSubscriptionRegistration",
+    "PrivateIPAddressInUse",
+    "QuotaExceeded",
+    "RequestDisallowedByPolicy",
+    "ScopeLocked",
+    "SubnetIsFull",
+    "SubscriptionNotFound",
+];
+/// The 404s that speak of the resource or of what holds it. `SubscriptionNotFound` does not: it is
+/// also what another tenant's credentials get.
+const ABSENT: [&str; 4] = ["NotFound", "ParentResourceNotFound", "ResourceGroupNotFound", "ResourceNotFound"];
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ArmError {
+    #[error("{}", .0.failure)]
+    Fault(Box<Fault>),
+    #[error("cannot get a token")]
+    NoToken(#[source] Cause),
+    /// The request was not sent.
+    #[error("cannot connect to ARM")]
+    Unreachable(#[source] Cause),
+    /// The request may have taken effect.
+    #[error("no answer from ARM")]
+    NoAnswer(#[source] Cause),
+    #[error("ARM's answer is not {0}")]
+    Malformed(&'static str),
+    #[error("not a URL of the configured ARM")]
+    ForeignUrl,
+}
+
+/// An error that ARM sent, in a response or as the end of an operation.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    /// `None` for an operation.
+    pub status: Option<u16>,
+    pub failure: ArmFailure,
+    /// The code, then those of its details at any depth.
+    codes: Vec<String>,
+    retry_after: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorClass {
+    /// Too many requests. Nothing is wrong with this one.
+    Throttled,
+    /// It should work once another operation, or another user of the resource, is done.
+    Contention,
+    /// It may well work next time.
+    Transient,
+    /// It will not work until somebody changes something.
+    Persistent,
+}
+
+impl ArmError {
+    /// For a response whose status is not a success.
+    pub fn refusal(response: &Response) -> Self {
+        let code = response.error_code.as_deref();
+        Self::fault(response, Some(response.status), code, &format!("HTTP{}", response.status))
+    }
+
+    /// For a poll that says `Failed` or `Canceled`.
+    pub fn operation(response: &Response, state: &str) -> Self {
+        Self::fault(response, None, None, state)
+    }
+
+    fn fault(
+        response: &Response,
+        status: Option<u16>,
+        header_code: Option<&str>,
+        default_code: &str,
+    ) -> Self {
+        let body = response.body.as_ref().unwrap_or(&Value::Null);
+        let places = [&body["error"], &body["properties"]["error"], body];
+        let error = places.into_iter().find(|place| place.is_object()).unwrap_or(body);
+        let mut parts = Vec::new();
+        flatten(error, &mut parts);
+
+        let (body_code, message) = parts.first().cloned().unwrap_or_default();
+        let code = header_code.unwrap_or(if body_code.is_empty() { default_code } else { &body_code });
+        let mut message = if message.is_empty() { "ARM gave no message".to_owned() } else { message };
+        for (code, detail) in parts.iter().skip(1) {
+            message += &format!(" [{}]", format!("{code}: {detail}").trim_matches([':', ' ']));
+        }
+        let bounded = |text: &str, chars: usize| text.chars().take(chars).collect::<String>();
+        Self::Fault(Box::new(Fault {
+            status,
+            failure: ArmFailure {
+                code: bounded(code, 100),
+                message: bounded(&message, MAX_MESSAGE_CHARS),
+                request_id: bounded(&response.request_id, 100),
+            },
+            codes: [code.to_owned()].into_iter().chain(parts.into_iter().map(|(code, _)| code)).collect(),
+            retry_after: response.retry_after,
+        }))
+    }
+
+    pub fn status(&self) -> Option<u16> {
+        self.as_fault()?.status
+    }
+
+    fn as_fault(&self) -> Option<&Fault> {
+        match self {
+            Self::Fault(fault) => Some(fault),
+            _ => None,
+        }
+    }
+
+    /// Whether ARM itself says that the resource is absent. A proxy's 404 page does not.
+    pub fn is_not_found(&self) -> bool {
+        self.as_fault()
+            .is_some_and(|fault| fault.status == Some(404) && is_one_of(&fault.failure.code, &ABSENT))
+    }
+
+    pub fn class(&self) -> ErrorClass {
+        let Some(fault) = self.as_fault() else { return ErrorClass::Transient };
+        let has = |codes: &[&str]| fault.codes.iter().any(|code| is_one_of(code, codes));
+        match fault.status {
+            _ if has(&NEEDS_A_PERSON) => ErrorClass::Persistent,
+            Some(429) if has(&THROTTLING) => ErrorClass::Throttled,
+            Some(500..) => ErrorClass::Transient,
+            _ if has(&CONTENTION) => ErrorClass::Contention,
+            Some(429) => ErrorClass::Throttled,
+            Some(412) => ErrorClass::Contention,
+            // What the request refers to may have been made only a moment ago.
+            Some(404) => ErrorClass::Transient,
+            _ if has(&["InvalidResourceReference"]) => ErrorClass::Transient,
+            None | Some(401 | 408) => ErrorClass::Transient,
+            Some(_) => ErrorClass::Persistent,
+        }
+    }
+
+    /// How long ARM must be left alone.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let stated = self.as_fault()?.retry_after;
+        stated.or((self.class() == ErrorClass::Throttled).then_some(BARE_THROTTLE_WAIT))
+    }
+
+    /// Whether a write that ended so is known to have changed nothing.
+    pub fn is_definite(&self) -> bool {
+        match self {
+            Self::Fault(fault) => fault.status.is_some_and(|status| status < 500 && status != 408),
+            Self::NoToken(_) | Self::Unreachable(_) | Self::ForeignUrl => true,
+            Self::NoAnswer(_) | Self::Malformed(_) => false,
+        }
+    }
+
+    /// Whether the provider may still be at work on a write that ended so.
+    pub fn is_unanswered(&self) -> bool {
+        !self.is_definite() && matches!(self.status(), None | Some(408 | 502 | 504))
+    }
+
+    /// For status.
+    pub fn failure(&self) -> ArmFailure {
+        let code = match self {
+            Self::Fault(fault) => return fault.failure.clone(),
+            Self::NoToken(_) => "TokenUnavailable",
+            Self::Unreachable(_) => "Unreachable",
+            Self::NoAnswer(_) => "NoAnswer",
+            Self::Malformed(_) => "MalformedResponse",
+            Self::ForeignUrl => "ForeignUrl",
+        };
+        let message = lazuli_runtime::error_chain(self).chars().take(MAX_MESSAGE_CHARS).collect();
+        ArmFailure { code: code.into(), message, request_id: String::new() }
+    }
+}
+
+fn is_one_of(code: &str, codes: &[&str]) -> bool {
+    codes.iter().any(|known| known.eq_ignore_ascii_case(code))
+}
+
+/// The code and message of an error, then of each of its details.
+fn flatten(error: &Value, parts: &mut Vec<(String, String)>) {
+    if !error.is_object() || parts.len() > MAX_DETAILS {
+        return;
+    }
+    let text = |value: &Value| match value {
+        Value::String(text) => text.clone(),
+        Value::Number(number) => number.to_string(),
+        _ => String::new(),
+    };
+    parts.push((text(&error["code"]), text(&error["message"])));
+    for detail in error["details"].as_array().into_iter().flatten() {
+        flatten(detail, parts);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{ErrorClass::*, *};
+
+    fn refusal(status: u16, body: Value) -> ArmError {
+        ArmError::refusal(&Response {
+            status,
+            body: Some(body),
+            request_id: "r1".into(),
+            ..Response::default()
+        })
+    }
+
+    fn wrapped(status: u16, code: &str, detail: &str) -> ArmError {
+        refusal(status, json!({"error": {"code": code, "message": "m", "details": [{"code": detail}]}}))
+    }
+
+    #[test]
+    fn the_code_and_its_details_decide_and_the_message_does_not() {
+        let cases = [
+            (429, "RetryableError", "ReferencedResourceNotProvisioned", Contention),
+            (429, "SubscriptionRequestsThrottled", "", Throttled),
+            (429, "OperationNotAllowed", "TooManyRequests", Throttled),
+            (400, "NicReservedForAnotherVm", "", Contention),
+            (409, "OperationNotAllowed", "", Contention),
+            (409, "OperationNotAllowed", "QuotaExceeded", Persistent),
+            (409, "ScopeLocked", "", Persistent),
+            (400, "InvalidResourceReference", "", Transient),
+            (400, "SomethingNew", "", Persistent),
+            (504, "GatewayTimeout", "", Transient),
+        ];
+        for (status, code, detail, class) in cases {
+            assert_eq!(wrapped(status, code, detail).class(), class, "{code}/{detail}");
+        }
+        let misleading =
+            refusal(400, json!({"code": "BadRequest", "message": "AnotherOperationInProgress, retry"}));
+        assert_eq!(misleading.class(), Persistent);
+    }
+
+    #[test]
+    fn only_a_throttling_429_without_a_header_waits_a_minute() {
+        assert_eq!(refusal(429, Value::Null).retry_after(), Some(Duration::from_secs(60)));
+        assert_eq!(wrapped(429, "RetryableError", "ReferencedResourceNotProvisioned").retry_after(), None);
+        assert_eq!(refusal(503, Value::Null).retry_after(), None);
+    }
+
+    #[test]
+    fn only_arms_own_404_means_absent() {
+        assert!(wrapped(404, "ResourceGroupNotFound", "").is_not_found());
+        assert!(refusal(404, json!({"code": "NotFound", "details": null})).is_not_found());
+        assert!(!wrapped(404, "SubscriptionNotFound", "").is_not_found());
+        assert!(!refusal(404, Value::Null).is_not_found());
+    }
+
+    #[test]
+    fn a_failure_shows_code_message_nested_details_and_request_id() {
+        let inner = json!({"code": "B", "message": "two", "details": [{"code": "", "message": "three"}]});
+        let error = refusal(400, json!({"error": {"code": "A", "message": "one", "details": [inner]}}));
+        assert_eq!(error.failure().to_string(), "A: one [B: two] [three] (request id r1)");
+        assert_eq!(refusal(503, json!("<html>")).failure().code, "HTTP503");
+    }
+}

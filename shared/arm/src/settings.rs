@@ -1,0 +1,138 @@
+//! Where Azure is, and whom to act as.
+
+use std::{fmt, path::PathBuf};
+
+use url::Url;
+
+/// A sign-in host and the ARM that takes its tokens. The first is the default.
+const CLOUDS: [(&str, &str); 3] = [
+    ("login.microsoftonline.com", "management.azure.com"),
+    ("login.microsoftonline.us", "management.usgovcloudapi.net"),
+    ("login.chinacloudapi.cn", "management.chinacloudapi.cn"),
+];
+
+#[derive(Clone, Default, clap::Args)]
+pub struct ArmSettings {
+    /// The Entra ID tenant
+    #[arg(long = "azure-tenant-id", env = "AZURE_TENANT_ID", value_name = "ID")]
+    pub tenant_id: Option<String>,
+
+    /// The application to act as
+    #[arg(long = "azure-client-id", env = "AZURE_CLIENT_ID", value_name = "ID")]
+    pub client_id: Option<String>,
+
+    /// Its secret; prefer the variable, since other users can see a flag
+    #[arg(
+        long = "azure-client-secret",
+        env = "AZURE_CLIENT_SECRET",
+        value_name = "SECRET",
+        hide_env_values = true
+    )]
+    pub client_secret: Option<String>,
+
+    /// Its workload identity token, used when there is no secret
+    #[arg(long = "azure-federated-token-file", env = "AZURE_FEDERATED_TOKEN_FILE", value_name = "FILE")]
+    #[arg(value_parser = path)]
+    pub federated_token_file: Option<PathBuf>,
+
+    /// Where tokens come from [default: Azure's public cloud]
+    #[arg(long = "azure-authority-host", env = "AZURE_AUTHORITY_HOST", value_name = "URL")]
+    pub authority_host: Option<String>,
+
+    /// ARM's endpoint [default: that of the authority's cloud]
+    #[arg(long, env = "LAZULI_ARM_ENDPOINT", value_name = "URL")]
+    pub arm_endpoint: Option<String>,
+
+    /// Extra certificate authorities, as PEM, for ARM and the token endpoint
+    #[arg(long = "ssl-cert-file", env = "SSL_CERT_FILE", value_name = "FILE", value_parser = path)]
+    pub ca_file: Option<PathBuf>,
+}
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error(
+        "no Azure credentials: set AZURE_TENANT_ID, AZURE_CLIENT_ID, and AZURE_CLIENT_SECRET or \
+         AZURE_FEDERATED_TOKEN_FILE (missing: {})",
+        .0.join(", ")
+    )]
+    MissingCredentials(Vec<&'static str>),
+    #[error("{variable} is {value:?}, which is not an https URL with only a host and port")]
+    BadUrl { variable: &'static str, value: String },
+    #[error("AZURE_AUTHORITY_HOST is not one of Azure's clouds, so set LAZULI_ARM_ENDPOINT too")]
+    UnknownCloud,
+    #[error("cannot use {variables}")]
+    Unusable { variables: &'static str, source: Cause },
+}
+
+/// Unlike clap's own parser, this takes an empty variable, which then counts as unset.
+fn path(text: &str) -> Result<PathBuf, std::convert::Infallible> {
+    Ok(text.into())
+}
+
+pub(crate) fn set(value: &Option<String>) -> Option<&str> {
+    value.as_deref().map(str::trim).filter(|value| !value.is_empty())
+}
+
+pub(crate) fn set_path(value: &Option<PathBuf>) -> Option<&PathBuf> {
+    value.as_ref().filter(|path| !path.as_os_str().is_empty())
+}
+
+impl ArmSettings {
+    /// The authority, then ARM.
+    pub(crate) fn endpoints(&self) -> Result<(Url, Url), SettingsError> {
+        let authority = origin("AZURE_AUTHORITY_HOST", set(&self.authority_host).unwrap_or(CLOUDS[0].0))?;
+        let cloud = CLOUDS.iter().find(|(host, _)| authority.host_str() == Some(host));
+        let arm =
+            set(&self.arm_endpoint).or(cloud.map(|(_, arm)| *arm)).ok_or(SettingsError::UnknownCloud)?;
+        Ok((authority, origin("LAZULI_ARM_ENDPOINT", arm)?))
+    }
+
+    /// What a token is asked for: one of Azure's ARMs, even when a gateway stands in front of it.
+    pub(crate) fn scope(authority: &Url) -> String {
+        let cloud = CLOUDS.iter().find(|(host, _)| authority.host_str() == Some(host)).unwrap_or(&CLOUDS[0]);
+        format!("https://{}/.default", cloud.1)
+    }
+}
+
+fn origin(variable: &'static str, value: &str) -> Result<Url, SettingsError> {
+    let url = if value.contains("://") { Url::parse(value) } else { Url::parse(&format!("https://{value}")) };
+    url.ok()
+        .filter(|url| {
+            url.scheme() == "https" && url.path() == "/" && url.query().is_none() && url.username().is_empty()
+        })
+        .ok_or_else(|| SettingsError::BadUrl { variable, value: value.to_owned() })
+}
+
+impl fmt::Debug for ArmSettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ArmSettings").field("client_id", &self.client_id).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn arm_host(authority: Option<&str>, arm: Option<&str>) -> Result<String, String> {
+        let settings = ArmSettings {
+            authority_host: authority.map(Into::into),
+            arm_endpoint: arm.map(Into::into),
+            ..ArmSettings::default()
+        };
+        settings.endpoints().map(|(_, arm)| arm.to_string()).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn arm_follows_the_authority_unless_it_is_overridden() {
+        assert_eq!(arm_host(None, Some("")).unwrap(), "https://management.azure.com/");
+        assert_eq!(
+            arm_host(Some("login.chinacloudapi.cn"), None).unwrap(),
+            "https://management.chinacloudapi.cn/"
+        );
+        assert_eq!(arm_host(None, Some("https://127.0.0.1:8443")).unwrap(), "https://127.0.0.1:8443/");
+        assert!(arm_host(Some("https://127.0.0.1:1"), None).unwrap_err().contains("LAZULI_ARM_ENDPOINT"));
+        assert!(arm_host(None, Some("http://127.0.0.1:1")).unwrap_err().contains("not an https URL"));
+    }
+}

@@ -1,0 +1,89 @@
+//! When a value in Azure counts as the one declared.
+
+use std::net::IpAddr;
+
+use lazuli_api::KubernetesVersion;
+use serde_json::Value;
+
+/// Under all of them an object need only have what is declared, and a missing value counts as
+/// `false` or as empty, since Azure drops those.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compare {
+    Exact,
+    /// Without case and spaces, and addresses by value: for ids, enums, regions and addresses.
+    Loose,
+    /// As `Loose`, with lists in any order.
+    Unordered,
+    /// As `Exact`, with the list in any order.
+    ExactUnordered,
+    /// For an entry of a list, whose own fields are compared by themselves.
+    Present,
+    /// Azure must run at least this Kubernetes version, as the property `running` tells.
+    VersionFloor {
+        running: &'static str,
+    },
+}
+
+impl Compare {
+    pub(super) fn holds(self, declared: &Value, live: &Value) -> bool {
+        match (declared, live) {
+            _ if self == Self::Present => !live.is_null(),
+            (_, Value::Null) => is_empty(declared),
+            (Value::Null, _) => is_empty(live),
+            (Value::String(declared), Value::String(live)) => self.same_text(declared, live),
+            (Value::Number(declared), Value::Number(live)) => declared.as_f64() == live.as_f64(),
+            (Value::Array(declared), Value::Array(live)) => self.same_list(declared, live),
+            (Value::Object(declared), Value::Object(_)) => {
+                declared.iter().all(|(key, value)| self.holds(value, &live[key]))
+            }
+            // Azure gives some numbers and flags back as text.
+            (Value::Number(_) | Value::Bool(_), Value::String(live)) => {
+                self.same_text(&declared.to_string(), live)
+            }
+            _ => declared == live,
+        }
+    }
+
+    fn same_text(self, declared: &str, live: &str) -> bool {
+        match self {
+            Self::Exact | Self::ExactUnordered | Self::Present => declared == live,
+            Self::Loose | Self::Unordered => folded(declared) == folded(live),
+            // A version that cannot be read is never written over, lest that be a downgrade.
+            Self::VersionFloor { .. } => KubernetesVersion::parse(live)
+                .is_none_or(|live| KubernetesVersion::parse(declared) <= Some(live)),
+        }
+    }
+
+    fn same_list(self, declared: &[Value], live: &[Value]) -> bool {
+        if declared.len() != live.len() {
+            return false;
+        }
+        let inner = match self {
+            Self::Unordered => self,
+            Self::ExactUnordered => Self::Exact,
+            _ => return declared.iter().zip(live).all(|(declared, live)| self.holds(declared, live)),
+        };
+        let mut unmatched: Vec<&Value> = live.iter().collect();
+        declared.iter().all(|declared| {
+            let found = unmatched.iter().position(|live| inner.holds(declared, live));
+            found.map(|index| unmatched.swap_remove(index)).is_some()
+        })
+    }
+}
+
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null | Value::Bool(false) => true,
+        Value::Array(values) => values.is_empty(),
+        Value::Object(members) => members.values().all(is_empty),
+        _ => false,
+    }
+}
+
+fn folded(text: &str) -> String {
+    let (address, length) = text.split_once('/').unwrap_or((text, ""));
+    match address.parse::<IpAddr>() {
+        Ok(address) => format!("{address}/{length}"),
+        Err(_) => text.to_lowercase().replace(' ', ""),
+    }
+}

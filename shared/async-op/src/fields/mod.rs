@@ -1,0 +1,296 @@
+//! The one way in which what is declared is compared with what Azure has, and merged into it.
+//!
+//! A service gives a body and a table of [`Field`]s. A create sends the whole body. An update lays
+//! only the table's fields over a fresh read, so everything else in Azure stays as it is.
+
+mod compare;
+mod place;
+#[cfg(test)]
+mod tests;
+
+use lazuli_api::{struct_to_json, v1::FieldChange};
+use serde_json::{Map, Value, json};
+
+pub use self::compare::Compare;
+use self::place::Place;
+use crate::{Found, Item, marks};
+
+/// Status is small, so a long value is cut.
+const MAX_SHOWN_CHARS: usize = 200;
+const MARK: &str = "owner mark";
+const TAGS: Field = Field::new("tags.*", "", Compare::Exact).removed(Removal::Omit);
+const EXTRA: Field = Field::new("extraProperties", "", Compare::Unordered).removed(Removal::Omit);
+
+/// One field of a manifest, as ARM has it.
+#[derive(Clone, Copy, Debug)]
+pub struct Field {
+    name: &'static str,
+    at: &'static str,
+    compare: Compare,
+    removal: Removal,
+    fixed: bool,
+}
+
+/// What happens in Azure to a field that was declared and no longer is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Removal {
+    /// Azure cannot do without it.
+    Keep,
+    /// It is left out of the next write.
+    Omit,
+    /// It is set to this JSON, for AKS keeps what a write leaves out.
+    Reset(&'static str),
+}
+
+impl Field {
+    pub const LOCATION: Self = Self::new("location", "location", Compare::Loose).fixed();
+
+    /// `name` is the manifest's. `at` leads to it in a body by keys joined with `/`, where `*` is
+    /// each key of a map, `[name]` each named entry of a list, and `[]` each member of a list that
+    /// others add to as well. A `*` in `name` becomes that key or that entry's name.
+    pub const fn new(name: &'static str, at: &'static str, compare: Compare) -> Self {
+        Self { name, at, compare, removal: Removal::Keep, fixed: false }
+    }
+
+    pub const fn removed(self, removal: Removal) -> Self {
+        Self { removal, ..self }
+    }
+
+    /// Azure cannot change it once the resource exists.
+    pub const fn fixed(self) -> Self {
+        Self { fixed: true, ..self }
+    }
+}
+
+/// What an item should be.
+#[derive(Clone, Debug)]
+pub struct Declaration {
+    body: Value,
+    leaves: Vec<Leaf>,
+    fields: &'static [Field],
+    tags: Option<Place>,
+    ignore: Vec<String>,
+    amend: fn(&Value, &mut Value),
+}
+
+/// One value that is declared, or that was.
+#[derive(Clone, Debug)]
+struct Leaf {
+    name: String,
+    place: Place,
+    value: Value,
+    field: Field,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Difference {
+    pub change: FieldChange,
+    pub is_fixed: bool,
+    /// Of a tag, the owner mark included.
+    pub is_tag: bool,
+}
+
+impl Difference {
+    pub fn is_mark(&self) -> bool {
+        self.change.field == MARK
+    }
+}
+
+impl Declaration {
+    /// Adds the item's tags, owner mark and `extraProperties` to what the service built.
+    pub fn new(item: &Item, found: &Found, mut body: Value, fields: &'static [Field]) -> Self {
+        let mut leaves: Vec<Leaf> = Vec::new();
+        for field in fields {
+            leaves.extend(
+                Place::expand(field.at, &body)
+                    .into_iter()
+                    .map(|(place, value)| Leaf::new(*field, place, value)),
+            );
+        }
+
+        let tags = marks::tags_path(item.kind).map(Place::of_keys);
+        let mut added = Vec::new();
+        if let Some(tags) = &tags {
+            let declared = item.inputs.tags.iter().map(|(key, value)| (key.clone(), value.as_str().into()));
+            for (key, value) in declared.chain(marks::declared(item, found.resource.as_ref())) {
+                added.push(Leaf::tag(tags.and(&key), value));
+            }
+        }
+        if let Some(Value::Object(extra)) = item.inputs.extra_properties.as_ref().map(struct_to_json) {
+            extra_leaves(&Place::of_keys(&["properties"]), extra, &mut added);
+        }
+        for leaf in added {
+            // A field of the manifest, and above all the mark, wins over a raw property.
+            if !leaves.iter().any(|other| other.place.overlaps(&leaf.place)) {
+                leaf.place.set(&mut body, leaf.value.clone());
+                leaves.push(leaf);
+            }
+        }
+        Self { body, leaves, fields, tags, ignore: item.rules.ignore.clone(), amend: |_, _| {} }
+    }
+
+    /// A last word on each update, for values that Azure refuses in some combination. It gets the
+    /// resource as read and the body to be sent.
+    pub fn amended(self, amend: fn(&Value, &mut Value)) -> Self {
+        Self { amend, ..self }
+    }
+
+    /// The body of a create.
+    pub fn body(&self) -> &Value {
+        &self.body
+    }
+
+    /// The places to clear one day, as the record stores them.
+    pub(crate) fn clearable(&self) -> Vec<String> {
+        let clearable = self.managed().filter(|leaf| leaf.field.removal != Removal::Keep);
+        clearable.map(|leaf| leaf.place.to_string()).collect()
+    }
+
+    /// `formerly` is what [`Self::clearable`] gave for earlier inputs.
+    pub(crate) fn differences(&self, resource: &Value, formerly: &[String]) -> Vec<Difference> {
+        let dropped = self.dropped(resource, formerly);
+        let differing = self.managed().filter(|leaf| !leaf.holds_in(resource)).chain(&dropped);
+        differing
+            .map(|leaf| Difference {
+                change: FieldChange {
+                    field: leaf.name.clone(),
+                    old: shown(leaf.place.get(resource).unwrap_or(&Value::Null)),
+                    new: shown(&leaf.value),
+                },
+                is_fixed: leaf.field.fixed,
+                is_tag: leaf.field.name == TAGS.name,
+            })
+            .collect()
+    }
+
+    /// The body of an update: the resource as read, changed only where it differs.
+    pub fn merged(&self, resource: &Value, formerly: &[String]) -> Value {
+        let mut body = writable(resource);
+        for leaf in self.dropped(resource, formerly) {
+            match leaf.field.removal {
+                Removal::Reset(_) if leaf.place.get(&body).is_some() => leaf.place.set(&mut body, leaf.value),
+                _ => leaf.place.remove(&mut body),
+            }
+        }
+        for leaf in self.managed().filter(|leaf| !leaf.holds_in(resource)) {
+            leaf.place.set(&mut body, leaf.value.clone());
+        }
+        (self.amend)(resource, &mut body);
+        body
+    }
+
+    fn managed(&self) -> impl Iterator<Item = &Leaf> {
+        self.leaves.iter().filter(|leaf| !self.ignores(&leaf.name))
+    }
+
+    fn ignores(&self, name: &str) -> bool {
+        self.ignore.iter().any(|ignored| {
+            let (name, ignored) = (name.to_lowercase(), ignored.to_lowercase());
+            name.strip_prefix(&ignored).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        })
+    }
+
+    /// What was declared, no longer is, and is still there, each with the value that clears it.
+    fn dropped(&self, resource: &Value, formerly: &[String]) -> Vec<Leaf> {
+        let places = formerly.iter().filter_map(|text| text.parse::<Place>().ok());
+        places
+            .filter(|place| !self.leaves.iter().any(|leaf| place.holds(&leaf.place)))
+            .map(|place| match self.fields.iter().find(|field| place.fits(field.at)) {
+                Some(field) => Leaf::new(*field, place, field.cleared()),
+                None if self.tags.as_ref().is_some_and(|tags| tags.holds(&place)) => {
+                    Leaf::tag(place, Value::Null)
+                }
+                None => Leaf::extra(place, Value::Null),
+            })
+            .filter(|leaf| !self.ignores(&leaf.name) && leaf.field.removal != Removal::Keep)
+            .filter(|leaf| {
+                leaf.place.get(resource).is_some_and(|live| !Compare::Loose.holds(&leaf.value, live))
+            })
+            .collect()
+    }
+}
+
+impl Field {
+    fn cleared(&self) -> Value {
+        match self.removal {
+            Removal::Reset(json) => serde_json::from_str(json).unwrap_or_default(),
+            Removal::Keep | Removal::Omit => Value::Null,
+        }
+    }
+}
+
+impl Leaf {
+    fn new(field: Field, place: Place, value: Value) -> Self {
+        Self { name: field.name.replace('*', place.last_name(field.at)), place, value, field }
+    }
+
+    fn tag(place: Place, value: Value) -> Self {
+        let key = place.keys().last().unwrap_or_default();
+        let name = if marks::is_reserved(key) { MARK.to_owned() } else { format!("tags.{key}") };
+        Self { name, place, value, field: TAGS }
+    }
+
+    fn extra(place: Place, value: Value) -> Self {
+        let name = [EXTRA.name].into_iter().chain(place.keys().skip(1)).collect::<Vec<_>>().join(".");
+        Self { name, place, value, field: EXTRA }
+    }
+
+    fn holds_in(&self, resource: &Value) -> bool {
+        let running = match self.field.compare {
+            Compare::VersionFloor { running } => {
+                resource["properties"].get(running).filter(|value| !value.is_null())
+            }
+            _ => None,
+        };
+        self.field.compare.holds(&self.value, running.or(self.place.get(resource)).unwrap_or(&Value::Null))
+    }
+}
+
+fn extra_leaves(under: &Place, properties: Map<String, Value>, leaves: &mut Vec<Leaf>) {
+    for (key, value) in properties {
+        match value {
+            Value::Object(inner) if !inner.is_empty() => extra_leaves(&under.and(&key), inner, leaves),
+            value => leaves.push(Leaf::extra(under.and(&key), value)),
+        }
+    }
+}
+
+/// A body without the members that a manifest left out: nulls, and empty text, lists and objects.
+pub fn sparse(value: Value) -> Value {
+    let is_set =
+        |value: &Value| !(value.is_null() || *value == "" || *value == json!([]) || *value == json!({}));
+    match value {
+        Value::Array(values) => values.into_iter().map(sparse).collect(),
+        Value::Object(members) => {
+            let members = members.into_iter().map(|(key, value)| (key, sparse(value)));
+            members.filter(|(_, value)| is_set(value)).collect::<Map<_, _>>().into()
+        }
+        other => other,
+    }
+}
+
+/// A resource as it can be sent back. ARM may refuse a `provisioningState` that is not its own.
+pub(crate) fn writable(resource: &Value) -> Value {
+    fn strip(value: &mut Value) {
+        match value {
+            Value::Array(values) => values.iter_mut().for_each(strip),
+            Value::Object(members) => {
+                members.shift_remove("provisioningState");
+                let is_users = |key: &str| matches!(key, "tags" | "metadata" | "nodeLabels");
+                members.iter_mut().filter(|(key, _)| !is_users(key)).for_each(|(_, value)| strip(value));
+            }
+            _ => {}
+        }
+    }
+    let mut body = resource.clone();
+    strip(&mut body);
+    body
+}
+
+fn shown(value: &Value) -> String {
+    let text = value.to_string();
+    match text.char_indices().nth(MAX_SHOWN_CHARS) {
+        Some((cut, _)) => format!("{}…", &text[..cut]),
+        None => text,
+    }
+}

@@ -1,0 +1,76 @@
+//! An item's inputs, and what its kind means for operating on it.
+
+use std::time::Duration;
+
+use lazuli_api::{
+    ArmId, InvalidArmId, Kind, Owner,
+    v1::{Inputs, Rules},
+};
+
+#[derive(Clone, Debug)]
+pub struct Item {
+    pub id: ArmId,
+    pub kind: Kind,
+    pub rules: Rules,
+    pub inputs: Inputs,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidItem {
+    #[error(transparent)]
+    Id(#[from] InvalidArmId),
+    #[error("{0} is of a type that this Lazuli does not manage")]
+    Type(ArmId),
+}
+
+impl TryFrom<Inputs> for Item {
+    type Error = InvalidItem;
+
+    fn try_from(inputs: Inputs) -> Result<Self, InvalidItem> {
+        let id: ArmId = inputs.id.parse()?;
+        let kind = Kind::of(&id).ok_or_else(|| InvalidItem::Type(id.clone()))?;
+        Ok(Self { id, kind, rules: inputs.rules.clone().unwrap_or_default(), inputs })
+    }
+}
+
+impl Item {
+    pub fn owner(&self) -> Owner<'_> {
+        Owner(&self.inputs.owner)
+    }
+
+    /// The stack's location. An `existing` item may be anywhere.
+    pub fn location(&self) -> Option<String> {
+        (!self.rules.existing).then(|| self.inputs.location.clone())
+    }
+
+    /// A vnet's subnets, or the pools to create with a cluster.
+    pub fn children(&self) -> impl Iterator<Item = Self> {
+        self.inputs.children.iter().filter_map(|child| child.clone().try_into().ok())
+    }
+
+    /// The parent, where Azure allows one operation at a time on it and its children together.
+    pub fn locking_parent(&self) -> Option<ArmId> {
+        self.id.parent().filter(|_| matches!(self.kind, Kind::Subnet | Kind::AgentPool))
+    }
+
+    /// What an operation on this item holds.
+    pub fn lock(&self) -> ArmId {
+        self.locking_parent().unwrap_or_else(|| self.id.clone())
+    }
+
+    /// An operation that runs longer has most likely been lost by Azure. An AKS upgrade drains node
+    /// after node.
+    pub(crate) fn deadline(&self) -> Duration {
+        Duration::from_hours(if matches!(self.kind, Kind::ManagedCluster | Kind::AgentPool) { 4 } else { 1 })
+    }
+
+    /// Whether it reads as absent until its creation has ended.
+    pub(crate) fn is_hidden_while_created(&self) -> bool {
+        matches!(self.kind, Kind::PrivateDnsZone | Kind::VirtualNetworkLink)
+    }
+
+    /// Whether Lazuli may only look at it.
+    pub(crate) fn is_only_observed(&self) -> bool {
+        !(self.rules.create || self.rules.update || self.rules.delete)
+    }
+}

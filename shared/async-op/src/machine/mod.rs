@@ -1,0 +1,243 @@
+//! One item's life as a pure state machine.
+//!
+//! A pass starts with [`Machine::wake`] and goes on, one [`Action`] and one [`Event`] at a time,
+//! until [`Action::Rest`]. The caller must store [`Machine::record`] before it carries out a write,
+//! and when the pass has ended.
+
+mod apply;
+mod operation;
+mod remove;
+mod retry;
+mod standing;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use lazuli_api::{
+    ArmId, FORMAT_VERSION, Time,
+    v1::{Assignment, Goal, OperationRecord, Pace, Phase, Standing},
+};
+use lazuli_arm::{ArmError, ErrorClass, Precondition, Response};
+use serde_json::Value;
+
+use crate::{Declaration, Description, Failure, Found, InvalidItem, Item};
+
+/// How long after a write of unknown outcome the resource may still appear.
+const DOUBT: Duration = Duration::from_secs(30);
+/// How long a read may go on showing what a finished write replaced.
+const READ_LAG: Duration = Duration::from_secs(10);
+/// A difference that survives this many writes is reported and left.
+const MAX_REPAIRS: u32 = 3;
+
+#[derive(Debug)]
+pub enum Action {
+    /// Read the resource, unless ARM has just shown it, and have the service declare it.
+    Observe {
+        shown: Option<Value>,
+    },
+    /// List what this container holds.
+    Inspect(Value),
+    /// Get this resource's outputs.
+    Describe(Value),
+    Write(Write),
+    /// GET this URL, which is a secret.
+    Poll(String),
+    /// The pass is over.
+    Rest,
+}
+
+#[derive(Debug)]
+pub enum Write {
+    Put { body: Value, precondition: Precondition },
+    Delete { precondition: Precondition },
+}
+
+#[derive(Debug)]
+pub enum Event {
+    Observed(Result<Box<Observation>, Failure>),
+    Inspected(Result<Vec<ArmId>, Failure>, Value),
+    Described(Description),
+    Written(Result<Response, ArmError>),
+    Polled(Result<Response, ArmError>),
+    Panicked(String),
+}
+
+#[derive(Debug)]
+pub struct Observation {
+    pub found: Found,
+    /// `None` when the item is being removed.
+    pub declaration: Option<Declaration>,
+    /// It comes from the reply to a write, not from a read.
+    pub shown: bool,
+}
+
+#[derive(Debug)]
+pub struct Machine {
+    item: Item,
+    pace: Pace,
+    nudge: u32,
+    resync: Duration,
+    /// With `standing` kept beside it.
+    record: OperationRecord,
+    standing: Standing,
+    /// Not stored, so that a look that finds no change writes nothing.
+    next_look: Time,
+    /// A `Location` that replaces the stored one, which stays valid.
+    newer_location: Option<String>,
+    unreadable_polls: u32,
+    /// The phase that a successful description ends in.
+    settling: Phase,
+    jitter: fastrand::Rng,
+}
+
+impl Machine {
+    /// Carries on from `record`, which is the default for a new item or an unreadable record.
+    pub fn resume(
+        assignment: Assignment,
+        mut record: OperationRecord,
+        resync: Duration,
+        now: Time,
+    ) -> Result<Self, InvalidItem> {
+        let item = Item::try_from(assignment.inputs.clone().unwrap_or_default())?;
+        let standing = record.standing.take().unwrap_or_default();
+        let mut machine = Self {
+            jitter: fastrand::Rng::with_seed(item.id.key().0 ^ now.0.unsigned_abs()),
+            item,
+            pace: assignment.pace(),
+            nudge: standing.nudge,
+            resync,
+            record,
+            standing,
+            next_look: now,
+            newer_location: None,
+            unreadable_polls: 0,
+            settling: Phase::Ready,
+        };
+        if machine.standing.is_ready() && machine.standing.retry_at.is_none() {
+            // Spread out, so that a restart causes no burst of reads.
+            machine.next_look = now + resync.mul_f64(machine.jitter.f64());
+        }
+        machine.resume_operation(now);
+        machine.assign(assignment, now)?;
+        Ok(machine)
+    }
+
+    /// Takes a new assignment, between passes. An older one changes nothing.
+    pub fn assign(&mut self, assignment: Assignment, now: Time) -> Result<(), InvalidItem> {
+        if assignment.version < self.standing.version {
+            return Ok(());
+        }
+        let pace = assignment.pace();
+        self.item = assignment.inputs.unwrap_or_default().try_into()?;
+        let is_new = assignment.version != self.standing.version;
+        let is_nudged = assignment.nudge > self.nudge;
+        if is_new {
+            self.standing.version = assignment.version;
+            self.start_version(now);
+        }
+        if is_nudged {
+            self.nudge = assignment.nudge;
+            self.record.repairs = self.record.repairs.min(MAX_REPAIRS - 1);
+        }
+        if is_new || is_nudged {
+            self.standing.retry_at = None;
+        }
+        if self.is_polling() {
+            self.standing.nudge = self.nudge;
+        } else if is_new || is_nudged || pace != self.pace {
+            self.next_look = now;
+        }
+        self.pace = pace;
+        Ok(())
+    }
+
+    /// When the next pass should start; `None` if only a new assignment can start one.
+    pub fn due(&self) -> Option<Time> {
+        let is_idle = self.standing.is_finished() || (self.pace == Pace::Hold && !self.is_operating());
+        let earliest = self.record.not_before.max(self.standing.retry_at.unwrap_or_default());
+        (!is_idle).then(|| self.next_look.max(Time(earliest)))
+    }
+
+    pub fn wake(&mut self) -> Action {
+        self.poll_url().map_or(Action::Observe { shown: None }, Action::Poll)
+    }
+
+    pub fn step(&mut self, event: Event, now: Time) -> Action {
+        self.standing.nudge = self.nudge;
+        match event {
+            Event::Observed(Ok(observation)) => self.observed(*observation, now),
+            Event::Observed(Err(failure)) | Event::Inspected(Err(failure), _) => {
+                self.read_failed(failure, now)
+            }
+            Event::Inspected(Ok(contents), resource) => self.inspected(&contents, &resource, now),
+            Event::Described(description) => self.described(description, now),
+            Event::Written(outcome) => self.written(outcome, now),
+            Event::Polled(outcome) => self.polled(outcome, now),
+            Event::Panicked(message) => {
+                self.resume_operation(now);
+                self.failed(Failure::new(ErrorClass::Persistent, "Panic", message), now)
+            }
+        }
+    }
+
+    fn observed(&mut self, observation: Observation, now: Time) -> Action {
+        self.standing.retry_at = None;
+        if let Some(action) = self.follow_by_reading(&observation.found, now) {
+            return action;
+        }
+        match &observation.declaration {
+            Some(declaration) => self.apply(&observation.found, declaration, observation.shown, now),
+            None => self.remove(observation.found, now),
+        }
+    }
+
+    pub fn item(&self) -> &Item {
+        &self.item
+    }
+
+    pub fn standing(&self) -> &Standing {
+        &self.standing
+    }
+
+    pub fn record(&self) -> OperationRecord {
+        OperationRecord {
+            format_version: FORMAT_VERSION,
+            standing: Some(self.standing.clone()),
+            ..self.record.clone()
+        }
+    }
+
+    /// Whether an operation of ours may be running, and so holds the item's lock.
+    pub fn is_operating(&self) -> bool {
+        self.record.operation.is_some()
+    }
+
+    /// Whether the next pass is only a check for drift.
+    pub fn is_settled(&self) -> bool {
+        self.standing.is_ready() && self.standing.nudge == self.nudge
+    }
+
+    pub fn is_retrying(&self) -> bool {
+        self.record.failures > 0
+            && self.standing.last_operation.as_ref().is_some_and(|last| last.failure.is_some())
+    }
+
+    pub fn is_removing(&self) -> bool {
+        self.item.inputs.goal() != Goal::Apply
+    }
+
+    /// The end of a removal that needs no look at Azure, if this is one.
+    pub fn finish_untouched(&mut self) -> bool {
+        let is_untouched = self.is_removing() && self.item.rules.existing && !self.is_operating();
+        if is_untouched && self.pace == Pace::Run {
+            self.leave(lazuli_api::Reason::NotOwned, "it is declared as `existing`".into());
+        }
+        self.standing.is_finished()
+    }
+
+    fn look_after(&mut self, wait: Duration, now: Time) -> Action {
+        self.next_look = now + wait;
+        Action::Rest
+    }
+}

@@ -1,0 +1,267 @@
+//! One write, from the stored intent to its end.
+
+use std::time::Duration;
+
+use lazuli_api::{
+    Reason, Time, poll_interval,
+    v1::{Operation, Pace, Phase, PollHandle, UnseenWrite, Verb, poll_handle::Target},
+};
+use lazuli_arm::{ArmError, ErrorClass, Response};
+use serde_json::Value;
+
+use super::{Action, DOUBT, Machine, Write};
+use crate::{Failure, Found, resource::State};
+
+/// After this many polls in a row that cannot be read, the resource is asked instead.
+const MAX_UNREADABLE_POLLS: u32 = 6;
+/// An operation that fails this often in a row will not mend by being repeated quickly.
+const MAX_QUICK_RETRIES: u32 = 3;
+
+impl Machine {
+    /// Notes the intent, which the caller stores before it sends the write.
+    pub(super) fn begin(&mut self, verb: Verb, write: Write, declared: Vec<String>, now: Time) -> Action {
+        let (Write::Put { precondition, .. } | Write::Delete { precondition }) = &write;
+        let etag = if let lazuli_arm::Precondition::Etag(etag) = precondition {
+            etag.clone()
+        } else {
+            String::new()
+        };
+        // Until the outcome is known, either set of fields may be in Azure.
+        let added: Vec<String> =
+            declared.iter().filter(|place| !self.record.declared.contains(place)).cloned().collect();
+        self.record.declared.extend(added);
+        self.record.operation = Some(Operation {
+            verb: verb.into(),
+            started_at: now.0,
+            etag,
+            was_owned: std::mem::replace(&mut self.standing.owned, true),
+            declared,
+            ..Operation::default()
+        });
+        // A retry shows as work only once ARM accepts it, or a refused item would flicker.
+        if self.standing.phase() != Phase::Failed && self.standing.last_error.is_none()
+            || self.standing.is_ready()
+        {
+            self.show_operation();
+        }
+        Action::Write(write)
+    }
+
+    /// After a restart. Nobody knows whether an intent without a handle was sent, nor when a handle
+    /// was last polled.
+    pub(super) fn resume_operation(&mut self, now: Time) {
+        let Some(operation) = &mut self.record.operation else { return };
+        self.next_look = now + milliseconds(operation.retry_after).unwrap_or_default();
+        if operation.handle.as_ref().is_none_or(|handle| handle.target.is_none()) {
+            operation.unanswered = true;
+            self.lose_handle();
+        }
+    }
+
+    pub(super) fn written(&mut self, outcome: Result<Response, ArmError>, now: Time) -> Action {
+        let Some(operation) = &mut self.record.operation else { return Action::Rest };
+        let verb = operation.verb();
+        let response = match outcome {
+            Ok(response) => response,
+            Err(error) if verb == Verb::Delete && error.is_not_found() => return self.succeeded(None, now),
+            Err(error) => return self.refused(error, now),
+        };
+
+        let body = response.body.filter(|body| body["id"].is_string());
+        let is_running = body.as_ref().is_some_and(|body| State::of(body) != State::Succeeded);
+        let target = match (response.async_operation, response.location) {
+            (Some(url), _) => Target::AsyncOperation(url),
+            (None, Some(url)) if response.status == 202 || is_running => Target::Location(url),
+            _ if response.status == 202 || is_running => Target::Resource(true),
+            _ => return self.succeeded(body.filter(|_| verb == Verb::Create), now),
+        };
+        operation.handle = Some(PollHandle { target: Some(target) });
+        self.newer_location = None;
+        self.unreadable_polls = 0;
+        self.keep_waiting(response.retry_after, now)
+    }
+
+    fn refused(&mut self, error: ArmError, now: Time) -> Action {
+        let Some(operation) = &mut self.record.operation else { return Action::Rest };
+        let (verb, was_owned) = (operation.verb(), operation.was_owned);
+        let (is_definite, is_unanswered) = (error.is_definite(), error.is_unanswered());
+        operation.unanswered = is_unanswered;
+
+        let failure = Failure::from(error);
+        if failure.stated && matches!(failure.class, ErrorClass::Transient | ErrorClass::Persistent) {
+            self.note_outcome(verb, Some(failure.error.clone()));
+        }
+        let action = self.failed(failure, now);
+        if is_definite {
+            self.standing.owned = was_owned;
+        } else {
+            self.lose_handle();
+        }
+        if !is_unanswered {
+            self.record.operation = None;
+        }
+        action
+    }
+
+    pub(super) fn is_polling(&self) -> bool {
+        self.poll_url().is_some()
+    }
+
+    pub(super) fn poll_url(&self) -> Option<String> {
+        match self.record.operation.as_ref()?.handle.as_ref()?.target.as_ref()? {
+            Target::AsyncOperation(url) => Some(url.clone()),
+            Target::Location(url) => Some(self.newer_location.as_ref().unwrap_or(url).clone()),
+            Target::Resource(_) => None,
+        }
+    }
+
+    pub(super) fn polled(&mut self, outcome: Result<Response, ArmError>, now: Time) -> Action {
+        let handle = self.record.operation.as_ref().and_then(|operation| operation.handle.as_ref());
+        let is_location = handle.is_some_and(|handle| matches!(handle.target, Some(Target::Location(_))));
+        let response = match outcome {
+            Ok(response) => response,
+            Err(error) => return self.poll_failed(error, is_location, now),
+        };
+
+        // The body's status decides. The HTTP status does not, and nor does an `error` beside it.
+        let word = response.body.as_ref().and_then(|body| body["status"].as_str());
+        match word.map(State::parse) {
+            Some(State::Failed(word)) => self.ended_badly(ArmError::operation(&response, word), now),
+            Some(State::Succeeded) if !is_location => self.succeeded(None, now),
+            None | Some(State::Succeeded) if is_location && response.status != 202 => {
+                self.succeeded(None, now)
+            }
+            None if response.status != 202 => {
+                self.poll_failed(ArmError::Malformed("a status"), is_location, now)
+            }
+            _ => {
+                self.unreadable_polls = 0;
+                self.newer_location =
+                    response.location.or(self.newer_location.take()).filter(|_| is_location);
+                self.keep_waiting(response.retry_after, now)
+            }
+        }
+    }
+
+    fn poll_failed(&mut self, error: ArmError, is_location: bool, now: Time) -> Action {
+        if error.class() != ErrorClass::Throttled {
+            self.unreadable_polls += 1;
+        }
+        match error.status() {
+            // The handle is dead, which says nothing about the resource.
+            _ if matches!(error, ArmError::ForeignUrl) => {}
+            Some(403 | 404 | 410) => {}
+            // A `Location` answers as the operation itself would have.
+            Some(400..500) if is_location && !matches!(error.status(), Some(401 | 408 | 429)) => {
+                return self.ended_badly(error, now);
+            }
+            _ if self.unreadable_polls < MAX_UNREADABLE_POLLS => {
+                self.heed(error.retry_after(), now);
+                let asked = self.record.operation.as_ref().and_then(|operation| operation.retry_after);
+                return self.keep_waiting(milliseconds(asked), now);
+            }
+            _ => self.heed(error.retry_after(), now),
+        }
+        self.lose_handle();
+        self.look_after(Duration::ZERO, now)
+    }
+
+    fn keep_waiting(&mut self, retry_after: Option<Duration>, now: Time) -> Action {
+        let Some(operation) = &mut self.record.operation else { return Action::Rest };
+        let age = now.since(Time(operation.started_at));
+        // Rounded up, as the time is cut to whole milliseconds.
+        let wait = retry_after.map_or(poll_interval(age), |wait| wait + Duration::from_millis(1));
+        operation.retry_after = retry_after.and_then(|wait| i64::try_from(wait.as_millis()).ok());
+        if age < self.item.deadline() {
+            self.show_operation();
+            return self.look_after(wait, now);
+        }
+        self.lose_handle();
+        let message =
+            format!("Azure has not ended the operation in {} minutes", self.item.deadline().as_secs() / 60);
+        self.show(self.working_phase(), Reason::DeadlineExceeded, message);
+        self.standing.stalled = true;
+        self.look_after(wait, now)
+    }
+
+    /// From here on only reading the resource can tell how the operation goes.
+    fn lose_handle(&mut self) {
+        if let Some(operation) = &mut self.record.operation {
+            operation.handle = Some(PollHandle { target: Some(Target::Resource(true)) });
+            self.record.unknown_write_at = Some(operation.started_at);
+        }
+    }
+
+    /// For an operation without a URL. `None` once it is over and the read can decide what is next.
+    pub(super) fn follow_by_reading(&mut self, found: &Found, now: Time) -> Option<Action> {
+        let operation = self.record.operation.as_ref()?;
+        let (verb, age) = (operation.verb(), now.since(Time(operation.started_at)));
+        let may_be_hidden = self.item.is_hidden_while_created() || !operation.unanswered;
+        match found.resource.as_ref().map(State::of) {
+            // Past its deadline a delete is worth sending, as it displaces what is stuck.
+            Some(State::Running(_)) if !(self.is_removing() && age >= self.item.deadline()) => {
+                return Some(self.keep_waiting(None, now));
+            }
+            None if verb == Verb::Create && may_be_hidden && age < DOUBT => {
+                return Some(self.keep_waiting(None, now));
+            }
+            Some(State::Failed(word)) if !operation.unanswered => {
+                return Some(self.ended_badly(ArmError::operation(&Response::default(), word), now));
+            }
+            Some(State::Succeeded)
+                if verb == Verb::Update && !operation.unanswered && !operation.superseded =>
+            {
+                self.record.repairs += 1;
+            }
+            _ => {}
+        }
+        self.record.operation = None;
+        if self.standing.last_operation.is_none() && found.resource.is_some() != (verb == Verb::Delete) {
+            self.note_outcome(verb, None);
+        }
+        (self.pace == Pace::Hold).then_some(Action::Rest)
+    }
+
+    /// Success is never taken on trust: a read follows, unless the reply was the finished resource.
+    fn succeeded(&mut self, shown: Option<Value>, now: Time) -> Action {
+        self.show_operation();
+        let Some(operation) = self.record.operation.take() else { return Action::Rest };
+        let verb = operation.verb();
+        self.record.unseen_write = Some(UnseenWrite {
+            verb: verb.into(),
+            ended_at: now.0,
+            replaced_etag: operation.etag,
+            shown: shown.is_some(),
+        });
+        self.record.declared = operation.declared;
+        self.record.repairs += u32::from(verb == Verb::Update && !operation.superseded);
+        self.note_outcome(verb, None);
+        // The count of failures stays until a clean read, so that the backoff keeps growing for a
+        // resource that is `Failed` after every success.
+        self.standing.last_error = None;
+        self.standing.stalled = false;
+        self.next_look = now;
+        if self.pace == Pace::Hold { Action::Rest } else { Action::Observe { shown } }
+    }
+
+    fn ended_badly(&mut self, error: ArmError, now: Time) -> Action {
+        let Some(operation) = self.record.operation.take() else { return Action::Rest };
+        let mut failure = Failure::from(error);
+        if failure.class != ErrorClass::Contention {
+            self.note_outcome(operation.verb(), Some(failure.error.clone()));
+        }
+        if operation.superseded {
+            // It says nothing of the inputs that came since, which get their turn at once.
+            self.standing.last_error = Some(failure.error);
+            return self.look_after(Duration::ZERO, now);
+        }
+        if failure.class == ErrorClass::Transient && self.record.failures >= MAX_QUICK_RETRIES {
+            failure.class = ErrorClass::Persistent;
+        }
+        self.failed(failure, now)
+    }
+}
+
+fn milliseconds(stored: Option<i64>) -> Option<Duration> {
+    stored.and_then(|count| u64::try_from(count).ok()).map(Duration::from_millis)
+}

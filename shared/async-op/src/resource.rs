@@ -1,0 +1,103 @@
+//! What a resource service supplies, and what every ARM resource has in common.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use lazuli_api::{ArmId, Service};
+use lazuli_arm::Arm;
+use serde_json::Value;
+
+use crate::{Declaration, Failure, Item};
+
+pub type Outputs = BTreeMap<String, String>;
+
+/// What a read found. `None` means that ARM said it is absent.
+#[derive(Clone, Debug, Default)]
+pub struct Found {
+    pub resource: Option<Value>,
+    /// Read only for a subnet or a pool.
+    pub parent: Option<Value>,
+    /// Azure has refused a write of these inputs, or failed at it.
+    pub is_retry: bool,
+}
+
+/// An item's outputs. Where one could not be had, the others still count.
+#[derive(Clone, Debug, Default)]
+pub struct Description {
+    pub outputs: Outputs,
+    pub failure: Option<Failure>,
+}
+
+/// A family of resources. It may read from Azure, but never writes: that is the driver's job.
+#[async_trait]
+pub trait ResourceService: Send + Sync {
+    fn service(&self) -> Service;
+
+    /// The body that the item declares. Defaults belong in it only while the resource is absent.
+    async fn declare(&self, arm: &Arm, item: &Item, found: &Found) -> Result<Declaration, Failure>;
+
+    /// Called when the resource is as declared.
+    async fn describe(&self, arm: &Arm, item: &Item, resource: &Value) -> Description;
+
+    /// What deleting a container would take along. The driver confirms each entry with a read,
+    /// since lists lag.
+    async fn contents(&self, _arm: &Arm, _item: &Item, _resource: &Value) -> Result<Vec<ArmId>, Failure> {
+        Ok(Vec::new())
+    }
+}
+
+impl Description {
+    /// Leaves out the outputs that the resource does not have.
+    pub fn of<'a>(outputs: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Self {
+        let outputs = outputs.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+        Self { outputs: outputs.filter(|(_, value)| !value.is_empty()).collect(), failure: None }
+    }
+}
+
+impl From<Failure> for Description {
+    fn from(failure: Failure) -> Self {
+        Self { outputs: Outputs::new(), failure: Some(failure) }
+    }
+}
+
+/// The ids of a list's entries. One that cannot be read is an error, lest a container pass for empty.
+pub fn ids_of<'a>(entries: impl IntoIterator<Item = &'a Value>) -> Result<Vec<ArmId>, Failure> {
+    let id = |entry: &Value| entry["id"].as_str().unwrap_or_default().parse().map_err(Failure::malformed);
+    entries.into_iter().map(id).collect()
+}
+
+/// A `provisioningState`, or an operation's `status`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum State<'a> {
+    Succeeded,
+    Failed(&'a str),
+    /// Any other word: AKS uses free text.
+    Running(&'a str),
+}
+
+impl<'a> State<'a> {
+    pub fn parse(word: &'a str) -> Self {
+        match word.to_ascii_lowercase().as_str() {
+            "succeeded" | "completed" => Self::Succeeded,
+            "failed" | "canceled" | "cancelled" => Self::Failed(word),
+            _ => Self::Running(word),
+        }
+    }
+
+    /// A resource without a state, such as a record set, has succeeded.
+    pub fn of(resource: &'a Value) -> Self {
+        resource["properties"]["provisioningState"].as_str().map_or(Self::Succeeded, Self::parse)
+    }
+}
+
+pub(crate) fn is_stopped(resource: &Value) -> bool {
+    resource["properties"]["powerState"]["code"]
+        .as_str()
+        .is_some_and(|code| code.eq_ignore_ascii_case("Stopped"))
+}
+
+/// Empty if it has none. AKS spells the field its own way.
+pub(crate) fn etag(resource: &Value) -> &str {
+    let places = [&resource["etag"], &resource["eTag"], &resource["properties"]["eTag"]];
+    places.into_iter().find_map(Value::as_str).unwrap_or_default()
+}

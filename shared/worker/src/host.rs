@@ -1,0 +1,160 @@
+//! Connects one item's driver to NATS.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use futures::{FutureExt, future::BoxFuture};
+use lazuli_api::{
+    ArmId, FORMAT_VERSION, Format, ItemKey,
+    v1::{Assignment, OperationRecord, Report, Standing},
+};
+use lazuli_arm::Arm;
+use lazuli_async_op::{Host, ResourceService};
+use lazuli_bus::{Bucket, Bus, Outgoing, Revision, Term, subject};
+use lazuli_runtime::trace;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tracing::Span;
+
+use crate::locks::Locks;
+
+/// How many items may talk to Azure at once. An item that waits for an operation holds no turn.
+pub(crate) const TURNS: u32 = 128;
+
+/// What all items of one term share.
+pub(crate) struct Shared {
+    pub bus: Bus,
+    pub arm: Arm,
+    pub resources: Arc<dyn ResourceService>,
+    pub term: Term,
+    pub resync: Duration,
+    pub locks: Locks,
+    pub turns: Arc<Semaphore>,
+}
+
+/// An item of one stack. Two stacks that declare one id have a record each.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Slot {
+    pub stack_uid: String,
+    pub item: ItemKey,
+}
+
+/// A reconcile event.
+#[derive(Clone)]
+pub(crate) struct Order {
+    pub assignment: Assignment,
+    pub traceparent: Option<String>,
+}
+
+pub(crate) struct ItemHost {
+    pub shared: Arc<Shared>,
+    pub slot: Slot,
+    pub orders: watch::Receiver<Order>,
+    pub revision: Revision,
+    /// The assignment has changed, and waiting for that has used up the channel's own flag.
+    pub is_awaited: bool,
+}
+
+impl Shared {
+    pub fn new(
+        bus: Bus,
+        arm: Arm,
+        resources: Arc<dyn ResourceService>,
+        term: Term,
+        resync: Duration,
+    ) -> Self {
+        let turns = Arc::new(Semaphore::new(TURNS as usize));
+        Self { bus, arm, resources, term, resync, locks: Locks::default(), turns }
+    }
+
+    pub fn record_key(&self, slot: &Slot) -> String {
+        format!("{}.{}.{}", self.resources.service().token(), slot.stack_uid, slot.item)
+    }
+
+    pub async fn report(&self, slot: &Slot, standing: &Standing) -> anyhow::Result<()> {
+        self.check_term()?;
+        let report = Report {
+            format_version: FORMAT_VERSION,
+            stack_uid: slot.stack_uid.clone(),
+            item_key: slot.item.0,
+            standing: Some(standing.clone()),
+        };
+        let subject = subject::status(self.resources.service(), &slot.stack_uid, slot.item);
+        self.bus.store(Outgoing::new(subject, Format::Protobuf, &report)).await?;
+        Ok(())
+    }
+
+    fn check_term(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(self.term.is_held(), "its lease ran out");
+        Ok(())
+    }
+}
+
+impl Slot {
+    pub fn of(subject: &str) -> Option<Self> {
+        subject::item_of(subject).map(|(stack_uid, item)| Self { stack_uid: stack_uid.to_owned(), item })
+    }
+}
+
+#[async_trait]
+impl Host for ItemHost {
+    type Error = anyhow::Error;
+    /// Never `None`, since no semaphore is closed.
+    type Guard = Option<OwnedSemaphorePermit>;
+
+    fn arm(&self) -> &Arm {
+        &self.shared.arm
+    }
+
+    fn service(&self) -> &dyn ResourceService {
+        self.shared.resources.as_ref()
+    }
+
+    fn span(&self, is_resync: bool) -> Span {
+        let order = self.orders.borrow();
+        let Assignment { stack, path, .. } = &order.assignment;
+        let name = if is_resync { "resync" } else { "reconcile" };
+        let span = tracing::info_span!(parent: None, "item", otel.name = name, otel.kind = "consumer", %stack, %path);
+        trace::continued(span, order.traceparent.as_deref().filter(|_| !is_resync))
+    }
+
+    fn take_assignment(&mut self) -> Option<Assignment> {
+        let order = self.orders.borrow_and_update();
+        (std::mem::take(&mut self.is_awaited) || order.has_changed()).then(|| order.assignment.clone())
+    }
+
+    fn has_assignment(&self) -> bool {
+        self.is_awaited || self.orders.has_changed().unwrap_or(false)
+    }
+
+    async fn await_assignment(&mut self) {
+        // The sender goes only with the term, which ends this task too.
+        if self.orders.changed().await.is_err() {
+            std::future::pending::<()>().await;
+        }
+        self.is_awaited = true;
+    }
+
+    fn lock(&self, id: &ArmId) -> BoxFuture<'static, Self::Guard> {
+        self.shared.locks.of(id).acquire_owned().map(Result::ok).boxed()
+    }
+
+    async fn turn(&self) -> Self::Guard {
+        self.shared.turns.clone().acquire_owned().await.ok()
+    }
+
+    fn may_write(&self) -> anyhow::Result<()> {
+        self.shared.check_term()
+    }
+
+    async fn store(&mut self, record: &OperationRecord) -> anyhow::Result<()> {
+        self.shared.check_term()?;
+        let key = self.shared.record_key(&self.slot);
+        self.revision = self.shared.bus.put(Bucket::Operations, &key, record, self.revision).await?;
+        Ok(())
+    }
+
+    async fn report(&mut self, standing: &Standing) -> anyhow::Result<()> {
+        tracing::info!(phase = standing.phase().name(), reason = standing.reason, detail = standing.message);
+        self.shared.report(&self.slot, standing).await
+    }
+}

@@ -1,0 +1,177 @@
+//! Keeps one task for each assigned item, for one term.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use lazuli_api::{
+    Reason, Time,
+    v1::{Assignment, OperationRecord, Phase, Standing, Version},
+};
+use lazuli_async_op::{Machine, drive};
+use lazuli_bus::{Bucket, Follower, Incoming, Revision, Stream, Unreadable, decode_stored, subject};
+use lazuli_runtime::CancellationToken;
+use tokio::{sync::watch, task::JoinSet, time::timeout};
+
+use crate::host::{ItemHost, Order, Shared, Slot, TURNS};
+
+/// How long a shutdown waits for requests that are on their way.
+const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
+
+/// An item whose removal has ended, and the last version that its task saw.
+type Ended = anyhow::Result<(Slot, Option<Version>)>;
+
+struct Supervisor {
+    shared: Arc<Shared>,
+    /// The stored records that no task has taken yet.
+    records: HashMap<Slot, Incoming>,
+    orders: HashMap<Slot, watch::Sender<Order>>,
+    tasks: JoinSet<Ended>,
+}
+
+pub(crate) async fn serve(shared: Arc<Shared>, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let mut supervisor = Supervisor {
+        shared: shared.clone(),
+        records: HashMap::new(),
+        orders: HashMap::new(),
+        tasks: JoinSet::new(),
+    };
+    if let Some(failed) = shutdown.run_until_cancelled(supervisor.run()).await {
+        return failed;
+    }
+    let _all_turns = timeout(SHUTDOWN_GRACE, shared.turns.acquire_many(TURNS)).await;
+    supervisor.tasks.shutdown().await;
+    Ok(())
+}
+
+impl Supervisor {
+    async fn run(&mut self) -> anyhow::Result<()> {
+        let (bus, service) = (self.shared.bus.clone(), self.shared.resources.service());
+        let records = bus.entries(Bucket::Operations, &format!("{}.>", service.token())).await?;
+        self.records =
+            records.into_iter().filter_map(|entry| Some((Slot::of(&entry.subject)?, entry))).collect();
+        let mut events =
+            Follower::start(&bus, Stream::Reconcile, &subject::reconcile_for_service(service), 0);
+
+        // No item may start before every running operation has its lock back.
+        let all_turns = self.shared.turns.clone().acquire_many_owned(TURNS).await?;
+        let mut backlog = events.backlog().await;
+        backlog.sort_by_cached_key(|event| !self.has_operation(event));
+        for event in backlog {
+            self.accept(&event);
+        }
+        drop(all_turns);
+        self.drop_finished_records().await?;
+
+        loop {
+            tokio::select! {
+                event = events.next() => self.accept(&event),
+                Some(ended) = self.tasks.join_next() => {
+                    let (slot, version) = ended??;
+                    // The item may have been declared again while its task was ending.
+                    let order = self.orders.remove(&slot).map(|orders| orders.borrow().clone());
+                    if let Some(order) = order.filter(|order| order.assignment.version > version) {
+                        self.start(slot, order);
+                    }
+                }
+            }
+        }
+    }
+
+    fn has_operation(&self, event: &Incoming) -> bool {
+        let entry = Slot::of(&event.subject).and_then(|slot| self.records.get(&slot));
+        entry.is_some_and(|entry| {
+            decode_stored::<OperationRecord>(&entry.payload).is_ok_and(|r| r.operation.is_some())
+        })
+    }
+
+    /// A crash may have come between reporting the end of a removal and dropping its record.
+    async fn drop_finished_records(&mut self) -> anyhow::Result<()> {
+        let is_finished = |entry: &mut Incoming| {
+            decode_stored::<OperationRecord>(&entry.payload)
+                .is_ok_and(|r| r.standing.is_some_and(|s| s.is_finished()))
+        };
+        let finished: Vec<Slot> =
+            self.records.extract_if(|_, entry| is_finished(entry)).map(|(slot, _)| slot).collect();
+        for slot in finished {
+            self.shared.bus.remove(Bucket::Operations, &self.shared.record_key(&slot)).await?;
+        }
+        Ok(())
+    }
+
+    fn accept(&mut self, event: &Incoming) {
+        let (slot, assignment) = match (Slot::of(&event.subject), decode_stored::<Assignment>(&event.payload))
+        {
+            (Some(slot), Ok(assignment)) => (slot, assignment),
+            (_, Err(cause)) => {
+                return tracing::warn!("passing over the event on {:?}: {cause}", event.subject);
+            }
+            (None, _) => {
+                return tracing::warn!("passing over the event on {:?}: it names no item", event.subject);
+            }
+        };
+        let order = Order { assignment, traceparent: event.traceparent().map(str::to_owned) };
+        match self.orders.get(&slot) {
+            // A repeated or older event changes nothing.
+            Some(orders) => drop(orders.send_if_modified(|current| {
+                let is_news = order.assignment.version >= current.assignment.version
+                    && order.assignment != current.assignment;
+                is_news.then(|| *current = order).is_some()
+            })),
+            None => self.start(slot, order),
+        }
+    }
+
+    fn start(&mut self, slot: Slot, order: Order) {
+        let entry = self.records.get(&slot);
+        let revision = Revision(entry.map_or(0, |entry| entry.sequence));
+        let record = match entry.map(|entry| decode_stored::<OperationRecord>(&entry.payload)) {
+            None => OperationRecord::default(),
+            Some(Ok(record)) => record,
+            Some(Err(cause @ Unreadable::Newer(_))) => {
+                return self.refuse(slot, order, format!("its record: {cause}"));
+            }
+            Some(Err(cause)) => {
+                tracing::warn!("starting {} afresh from Azure; its record: {cause}", order.assignment.path);
+                OperationRecord::default()
+            }
+        };
+        let machine = match Machine::resume(
+            order.assignment.clone(),
+            record.clone(),
+            self.shared.resync,
+            Time::now(),
+        ) {
+            Ok(machine) => machine,
+            Err(cause) => return self.refuse(slot, order, cause.to_string()),
+        };
+        self.records.remove(&slot);
+        let lock = machine
+            .is_operating()
+            .then(|| self.shared.locks.of(&machine.item().lock()).try_acquire_owned().ok());
+
+        let (sender, orders) = watch::channel(order);
+        self.orders.insert(slot.clone(), sender);
+        let mut host = ItemHost { shared: self.shared.clone(), slot, orders, revision, is_awaited: false };
+        self.tasks.spawn(async move {
+            let version = drive(&mut host, machine, record, lock).await?;
+            host.shared.bus.remove(Bucket::Operations, &host.shared.record_key(&host.slot)).await?;
+            Ok((host.slot, version))
+        });
+    }
+
+    /// For an item that only a newer Lazuli understands: says so, and leaves its record alone.
+    fn refuse(&mut self, slot: Slot, order: Order, message: String) {
+        let shared = self.shared.clone();
+        let standing = Standing {
+            version: order.assignment.version,
+            nudge: order.assignment.nudge,
+            phase: Phase::Failed.into(),
+            reason: Reason::NewerFormat.to_string(),
+            message,
+            stalled: true,
+            owned: true,
+            ..Standing::default()
+        };
+        self.tasks
+            .spawn(async move { shared.report(&slot, &standing).await.map(|()| (slot, standing.version)) });
+    }
+}
