@@ -1,1 +1,53 @@
-//! Stores stacks, hands their items to the services and folds the reports into conditions.
+//! Stores stacks, hands their items to the services and folds the reports into conditions. It never
+//! calls Azure.
+//!
+//! `decide` is pure. `serve` loads its inputs from JetStream and carries out what it says.
+
+mod decide;
+mod serve;
+
+use lazuli_api::is_dns_label;
+use lazuli_bus::{Bus, NatsSettings, serve_terms};
+use lazuli_runtime::{BadSetting, Context};
+
+pub const PROGRAM: &str = "lazuli-coordinator";
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "coordinator")]
+pub struct Settings {
+    /// The first part of every owner mark, such as `prod`; give each installation its own
+    #[arg(
+        long,
+        env = "LAZULI_INSTALLATION",
+        value_name = "NAME",
+        default_value = "",
+        hide_default_value = true
+    )]
+    pub installation: String,
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<(), BadSetting> {
+        match self.installation.as_str() {
+            name if is_dns_label(name) => Ok(()),
+            "" => Err(BadSetting::new(
+                "set LAZULI_INSTALLATION to a name such as `prod`: it keeps installations from owning each other's resources",
+            )),
+            name => Err(BadSetting::new(format!(
+                "LAZULI_INSTALLATION is {name:?}, but must be up to 63 lower-case letters, digits and inner hyphens"
+            ))),
+        }
+    }
+}
+
+/// Runs until shutdown. It waits for NATS, and stands by while another replica is active.
+pub async fn run(nats: NatsSettings, settings: Settings, context: Context) -> anyhow::Result<()> {
+    settings.check()?;
+    let Some(bus) = Bus::wait_for(&nats, PROGRAM, &context).await.map_err(BadSetting::new)? else {
+        return Ok(());
+    };
+    serve_terms(&bus, PROGRAM, &context, |term| {
+        serve::serve(bus.clone(), term, settings.installation.clone(), context.shutdown.clone())
+    })
+    .await
+}

@@ -1,1 +1,46 @@
-//! Keeps AKS clusters and agent pools as declared.
+//! Keeps AKS clusters and agent pools as declared, and fetches kubeconfigs.
+
+mod cluster;
+mod credentials;
+mod pool;
+mod version;
+
+use async_trait::async_trait;
+use lazuli_api::{Kind, Service, v1::inputs::Spec};
+use lazuli_arm::Arm;
+use lazuli_async_op::{Declaration, Description, Failure, Found, Item, ResourceService};
+use lazuli_worker::Worker;
+use serde_json::Value;
+
+pub fn service() -> Worker {
+    Worker::new(Clusters).with_responder(credentials::Kubeconfigs)
+}
+
+struct Clusters;
+
+#[async_trait]
+impl ResourceService for Clusters {
+    fn service(&self) -> Service {
+        Service::ManagedCluster
+    }
+
+    async fn declare(&self, _: &Arm, item: &Item, found: &Found) -> Result<Declaration, Failure> {
+        match &item.inputs.spec {
+            Some(Spec::ManagedCluster(cluster)) => Ok(cluster::declare(item, found, cluster)),
+            Some(Spec::AgentPool(pool)) => Ok(pool::declare(item, found, pool)),
+            _ => Err(Failure::not_served(item)),
+        }
+    }
+
+    async fn describe(&self, arm: &Arm, item: &Item, resource: &Value) -> Description {
+        if item.kind == Kind::AgentPool {
+            return pool::describe(resource);
+        }
+        let mut description = cluster::describe(resource);
+        match credentials::fingerprint(arm, &item.id).await {
+            Ok(hash) => drop(description.outputs.insert("kubeconfigSha256".into(), hash)),
+            Err(failure) => description.failure = Some(failure),
+        }
+        description
+    }
+}

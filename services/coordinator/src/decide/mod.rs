@@ -1,0 +1,18 @@
+//! The coordinator's decisions, as functions of stored state, events and the time.
+
+pub(crate) mod admit;
+mod claims;
+mod fold;
+mod immutable;
+mod plan;
+mod removal;
+#[cfg(test)]
+mod tests;
+mod tracked;
+mod view;
+
+pub(crate) use claims::Claims;
+pub(crate) use fold::conditions;
+pub(crate) use plan::{Plan, plan};
+pub(crate) use tracked::{StackName, Tracked};
+pub(crate) use view::View;

@@ -1,0 +1,178 @@
+//! Which items get a reconcile event now, and where every item stands.
+
+use lazuli_api::{
+    FORMAT_VERSION, Item, ItemKey, Kind, Owner,
+    v1::{Assignment, Inputs, LeftResource, Pace, Phase, Rules, Standing, Version, inputs::Spec},
+};
+
+use super::{
+    Claims, StackName, Tracked, View, removal,
+    view::{Progress, Wait},
+};
+
+#[derive(Debug, Default)]
+pub(crate) struct Plan<'a> {
+    pub dispatch: Vec<(ItemKey, Kind, Assignment)>,
+    /// The manifest's items, then the removals.
+    pub views: Vec<View<'a>>,
+}
+
+pub(super) struct Planner<'a> {
+    pub stack: &'a Tracked,
+    pub claims: &'a Claims,
+    pub name: StackName,
+    dispatch: Vec<(ItemKey, Kind, Assignment)>,
+}
+
+pub(crate) fn plan<'a>(stack: &'a Tracked, claims: &'a Claims) -> Plan<'a> {
+    let mut planner = Planner { stack, claims, name: stack.name(), dispatch: Vec::new() };
+    let mut leaving = removal::ended(stack);
+    let items = &stack.graph.items;
+    let mut progress = vec![Progress::Unanswered; items.len()];
+    for index in &stack.graph.order {
+        let item = &items[*index];
+        let unready = item.needs.iter().find(|need| !progress[**need].is_ready());
+        let inputs = planner.inputs(*index, &progress, &leaving);
+        let lacking = item.value_from.filter(|_| inputs.is_none()).map(|source| source.item);
+        let wait = unready.copied().or(lacking).map(|need| Wait::For(&items[need].path));
+        progress[*index] = planner.assign(item.id.key(), item.kind, &item.path, inputs, wait);
+    }
+    removal::plan(&mut planner, &progress, &mut leaving);
+
+    let live =
+        items.iter().zip(progress).map(|(item, progress)| (&item.path, &item.id, item.kind, progress, false));
+    let removed =
+        stack.removals.iter().zip(leaving).map(|(r, progress)| (&r.path, &r.id, r.kind, progress, true));
+    let views = live.chain(removed).map(|(path, id, kind, progress, is_removal)| View {
+        path,
+        id,
+        kind,
+        progress,
+        is_removal,
+        last_report: stack.last_report(id.key()),
+    });
+    Plan { views: views.collect(), dispatch: planner.dispatch }
+}
+
+impl<'a> Planner<'a> {
+    /// Sends changed inputs unless they must wait. Inputs that a service already has go on whatever
+    /// becomes of what they needed; inputs that are out of date are put on hold.
+    pub fn assign(
+        &mut self,
+        key: ItemKey,
+        kind: Kind,
+        path: &str,
+        inputs: Option<Inputs>,
+        wait: Option<Wait<'a>>,
+    ) -> Progress<'a> {
+        let (manifest, assigned) = (self.stack.stack(), self.stack.assigned.get(&key));
+        let is_current = assigned.is_some_and(|assigned| assigned.inputs == inputs);
+        if let Some(wait) = wait.filter(|_| !is_current) {
+            if let Some(assigned) = assigned.filter(|assigned| assigned.pace() != Pace::Hold) {
+                self.dispatch.push((key, kind, Assignment { pace: Pace::Hold.into(), ..assigned.clone() }));
+            }
+            return Progress::Blocked(wait);
+        }
+
+        let last = assigned.and_then(|assigned| assigned.version);
+        let next =
+            Version { generation: manifest.generation(), serial: last.map_or(0, |last| last.serial) + 1 };
+        let pace = if manifest.is_paused() { Pace::Paused } else { Pace::Run };
+        let nudge = self.stack.record().nudge;
+        if !is_current || assigned.is_some_and(|assigned| (assigned.pace(), assigned.nudge) != (pace, nudge))
+        {
+            let assignment = Assignment {
+                format_version: FORMAT_VERSION,
+                stack_uid: manifest.uid().to_owned(),
+                stack: self.name.to_string(),
+                path: path.to_owned(),
+                version: if is_current { last } else { Some(next) },
+                inputs,
+                pace: pace.into(),
+                nudge,
+            };
+            self.dispatch.push((key, kind, assignment));
+        }
+        self.stack.answer(key).filter(|_| is_current).map_or(Progress::Unanswered, Progress::Answered)
+    }
+
+    pub fn granted_to(&self, key: ItemKey, rules: &Rules) -> String {
+        let holder = self.claims.other_holder(key, &self.name).filter(|_| !rules.existing);
+        let installation = &self.stack.record().installation;
+        holder.map(|holder| Owner::name(installation, &holder.namespace, &holder.name)).unwrap_or_default()
+    }
+
+    /// `None` while a value that it takes from another item is unknown.
+    fn inputs(&self, index: usize, progress: &[Progress], leaving: &[Progress]) -> Option<Inputs> {
+        let graph = &self.stack.graph;
+        let item = &graph.items[index];
+        let mut inputs = self.own_inputs(item);
+        if let (Some(source), Some(Spec::RecordSet(record))) = (item.value_from, &mut inputs.spec) {
+            let Progress::Answered(standing) = progress[source.item] else { return None };
+            record.values = vec![standing.outputs.get(source.output)?.clone()];
+        }
+        inputs.children =
+            item.founding_pools.iter().map(|pool| self.own_inputs(&graph.items[*pool])).collect();
+
+        if item.kind == Kind::VirtualNetwork && item.rules.update {
+            // A subnet that is on its way out keeps its mark until it has gone, but gets no new one.
+            let removals =
+                self.stack.removals.iter().zip(leaving).filter(|(_, progress)| !progress.is_finished());
+            let going =
+                removals.map(|(removal, _)| removal).filter(|r| r.id.parent().as_ref() == Some(&item.id));
+            let going = going.map(|subnet| (&subnet.id, Rules::default()));
+            let declared = graph.children(index).map(|(_, subnet)| (&subnet.id, subnet.rules.clone()));
+            let ours =
+                declared.chain(going).filter(|(id, rules)| self.granted_to(id.key(), rules).is_empty());
+            inputs.children = ours
+                .map(|(id, rules)| Inputs { id: id.to_string(), rules: Some(rules), ..Inputs::default() })
+                .collect();
+            inputs.children.sort_by(|a, b| a.id.cmp(&b.id));
+        }
+        Some(inputs)
+    }
+
+    fn own_inputs(&self, item: &Item) -> Inputs {
+        let parent = item.parent.and_then(|parent| self.stack.graph.items[parent].spec.as_ref());
+        Inputs {
+            id: item.id.to_string(),
+            owner: self.stack.owner(),
+            rules: Some(item.rules.clone()),
+            location: self.stack.stack().spec.as_ref().map(|spec| spec.location.clone()).unwrap_or_default(),
+            tags: item.tags.clone(),
+            extra_properties: item.extra_properties.clone(),
+            granted_to: self.granted_to(item.id.key(), &item.rules),
+            cluster_version: match parent {
+                Some(Spec::ManagedCluster(cluster)) => cluster.kubernetes_version.clone(),
+                _ => String::new(),
+            },
+            spec: item.spec.clone(),
+            ..Inputs::default()
+        }
+    }
+}
+
+impl Plan<'_> {
+    /// Whether no removal is under way, so that those that have ended can leave the record together.
+    pub fn removals_are_at_rest(&self) -> bool {
+        let is_working = |view: &View| match view.progress {
+            Progress::Unanswered => true,
+            Progress::Answered(standing) => !standing.is_finished() && standing.last_error.is_none(),
+            Progress::Blocked(_) => false,
+        };
+        !self.views.iter().any(|view| view.is_removal && is_working(view))
+    }
+
+    /// What ended removals have left in Azure.
+    pub fn left(&self) -> impl Iterator<Item = LeftResource> {
+        self.views.iter().filter_map(|view| match view.progress {
+            Progress::Answered(standing @ Standing { reason, message, .. })
+                if standing.phase() == Phase::Left =>
+            {
+                let (path, id) = (view.path.to_owned(), view.id.to_string());
+                Some(LeftResource { path, id, reason: reason.clone(), message: message.clone() })
+            }
+            _ => None,
+        })
+    }
+}

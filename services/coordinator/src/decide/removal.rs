@@ -1,0 +1,101 @@
+//! The order in which items go, and whether each is deleted or only let go.
+
+use std::collections::HashMap;
+
+use lazuli_api::{
+    ItemKey, Kind, Reason,
+    v1::{Cause, Goal, Inputs, Phase, Standing},
+};
+
+use super::{
+    Tracked,
+    plan::Planner,
+    tracked::Removal,
+    view::{Progress, Wait},
+};
+
+/// For each removal, its last report if it has ended. That is final, whatever changes afterwards.
+pub(super) fn ended(stack: &Tracked) -> Vec<Progress<'_>> {
+    let end = |removal: &Removal| stack.answer(removal.id.key()).filter(|standing| standing.is_finished());
+    stack
+        .removals
+        .iter()
+        .map(|removal| end(removal).map_or(Progress::Unanswered, Progress::Answered))
+        .collect()
+}
+
+/// `live` is the progress of the manifest's items. `leaving` starts as [`ended`] gave it.
+pub(super) fn plan<'a>(planner: &mut Planner<'a>, live: &[Progress], leaving: &mut [Progress<'a>]) {
+    let Tracked { graph, removals, .. } = planner.stack;
+    let by_key: HashMap<ItemKey, usize> =
+        removals.iter().enumerate().map(|(index, r)| (r.id.key(), index)).collect();
+    let cluster_of = |index: usize| {
+        let cluster = removals[index].id.parent().filter(|_| removals[index].kind == Kind::AgentPool)?;
+        by_key.get(&cluster.key()).copied()
+    };
+    let open: Vec<usize> = (0..removals.len()).filter(|index| !leaving[*index].is_finished()).collect();
+
+    // Items go in the reverse order of their needs. Pools are the exception: they go with their
+    // cluster, so they wait to see what becomes of it.
+    let mut after: Vec<Option<usize>> = vec![None; removals.len()];
+    let mut after_no_pool = after.clone();
+    for &user in &open {
+        for &need in removals[user].needs.iter().filter_map(|need| by_key.get(need)) {
+            for need in
+                [Some(need), cluster_of(need)].into_iter().flatten().filter(|n| Some(*n) != cluster_of(user))
+            {
+                after[need] = Some(user);
+                after_no_pool[need] = after_no_pool[need].or(cluster_of(user).is_none().then_some(user));
+            }
+        }
+    }
+    let running_cluster =
+        |index: usize| cluster_of(index).filter(|cluster| open.binary_search(cluster).is_ok());
+    // That exception closes a circle if a pool depends on something that depends on its cluster.
+    if open.iter().all(|index| after[*index].or(running_cluster(*index)).is_some()) {
+        after = after_no_pool;
+    }
+
+    let mut awaited = planner.stack.record().awaited.iter().filter_map(|key| graph.index_of(ItemKey(*key)));
+    let unready =
+        awaited.find(|index| !live[*index].is_ready()).map(|index| Wait::For(&graph.items[index].path));
+    for &index in &open {
+        let removal = &removals[index];
+        let earlier = running_cluster(index).or(after[index]).map(|other| Wait::Gone(&removals[other].path));
+        let wait = planner.stack.stack().is_paused().then_some(Wait::Paused).or(unready).or(earlier);
+        let cluster = cluster_of(index).and_then(|cluster| planner.stack.answer(removals[cluster].id.key()));
+        let cause = reason_to_stay(planner, removal, cluster);
+        let inputs = Inputs {
+            id: removal.id.to_string(),
+            goal: if cause.is_some() { Goal::Release } else { Goal::Delete }.into(),
+            owner: planner.stack.owner(),
+            rules: Some(removal.rules.clone()),
+            granted_to: planner.granted_to(removal.id.key(), &removal.rules),
+            release_cause: cause,
+            ..Inputs::default()
+        };
+        leaving[index] = planner.assign(removal.id.key(), removal.kind, &removal.path, Some(inputs), wait);
+    }
+}
+
+/// `cluster` is the report on a pool's cluster, if that is being removed too.
+fn reason_to_stay(planner: &Planner, removal: &Removal, cluster: Option<&Standing>) -> Option<Cause> {
+    let stay = |reason: Reason, message: String| Some(Cause { reason: reason.to_string(), message });
+    if !removal.rules.delete {
+        return stay(Reason::Retained, "its managementPolicies do not allow Delete".into());
+    }
+    if cluster.is_some_and(|cluster| {
+        cluster.phase() == Phase::Left && cluster.reason != Reason::NotOwned.to_string()
+    }) {
+        return stay(Reason::Retained, "its cluster stays".into());
+    }
+    if !removal.kind.is_container() {
+        return None;
+    }
+    if let Some(user) = planner.claims.other_user(removal.id.key(), &planner.name) {
+        return stay(Reason::InUse, format!("the stack {user} refers to it"));
+    }
+    let mut items = planner.stack.graph.items.iter();
+    let user = items.find(|item| item.references.iter().any(|id| id.lineage().any(|id| id == removal.id)))?;
+    stay(Reason::InUse, format!("{} refers to it by its id", user.path))
+}

@@ -1,0 +1,160 @@
+//! All that is known of one stack.
+
+use std::{collections::HashMap, fmt};
+
+use lazuli_api::{
+    ArmId, Graph, Item, ItemKey, Kind, Owner,
+    v1::{Assignment, RemovedItem, Rules, Stack, StackRecord, Standing},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct StackName {
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tracked {
+    /// With `stack` kept beside it.
+    record: StackRecord,
+    stack: Stack,
+    /// What should exist: nothing, once the stack is being deleted.
+    pub graph: Graph,
+    pub removals: Vec<Removal>,
+    /// The last reconcile event of each item.
+    pub assigned: HashMap<ItemKey, Assignment>,
+    /// The newest report of each item, with its place in the status stream.
+    reports: HashMap<ItemKey, (Standing, u64)>,
+}
+
+/// An item on its way out.
+#[derive(Clone, Debug)]
+pub(crate) struct Removal {
+    pub path: String,
+    pub id: ArmId,
+    pub kind: Kind,
+    pub rules: Rules,
+    pub needs: Vec<ItemKey>,
+}
+
+impl StackName {
+    pub fn of(stack: &Stack) -> Self {
+        Self { namespace: stack.namespace().to_owned(), name: stack.name().to_owned() }
+    }
+
+    pub fn key(&self) -> String {
+        format!("{}.{}", self.namespace, self.name)
+    }
+}
+
+impl fmt::Display for StackName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+pub(crate) fn removed_item(graph: &Graph, item: &Item) -> RemovedItem {
+    RemovedItem {
+        path: item.path.clone(),
+        id: item.id.to_string(),
+        rules: Some(Rules { ignore: Vec::new(), ..item.rules.clone() }),
+        needs: item.needs.iter().map(|need| graph.items[*need].id.key().0).collect(),
+    }
+}
+
+impl Removal {
+    fn parse(item: &RemovedItem) -> Option<Self> {
+        let id: ArmId = item.id.parse().ok()?;
+        Some(Self {
+            path: item.path.clone(),
+            kind: Kind::of(&id)?,
+            id,
+            rules: item.rules.clone().unwrap_or_default(),
+            needs: item.needs.iter().copied().map(ItemKey).collect(),
+        })
+    }
+}
+
+impl Tracked {
+    pub fn set_record(&mut self, mut record: StackRecord) {
+        self.stack = record.stack.take().unwrap_or_default();
+        self.graph = self.stack.spec.as_ref().map(|spec| Graph::build(spec).0).unwrap_or_default();
+        let mut removed = Vec::new();
+        if self.stack.is_deleting() {
+            let graph = std::mem::take(&mut self.graph);
+            removed.extend(graph.items.iter().map(|item| removed_item(&graph, item)));
+        }
+        self.removals = removed.iter().chain(&record.removed).filter_map(Removal::parse).collect();
+        self.record = record;
+    }
+
+    /// A copy to change and store.
+    pub fn to_record(&self) -> StackRecord {
+        StackRecord { stack: Some(self.stack.clone()), ..self.record.clone() }
+    }
+
+    /// Without its `stack`.
+    pub fn record(&self) -> &StackRecord {
+        &self.record
+    }
+
+    pub fn stack(&self) -> &Stack {
+        &self.stack
+    }
+
+    pub fn name(&self) -> StackName {
+        StackName::of(&self.stack)
+    }
+
+    pub fn owner(&self) -> String {
+        Owner::name(&self.record.installation, self.stack.namespace(), self.stack.name())
+    }
+
+    /// Keeps the newer of two reports, so that their order and repetition do not matter.
+    pub fn absorb(&mut self, key: ItemKey, standing: Standing, sequence: u64) -> bool {
+        let is_news =
+            self.reports.get(&key).is_none_or(|(old, at)| (standing.version, sequence) > (old.version, *at));
+        if is_news {
+            self.reports.insert(key, (standing, sequence));
+        }
+        is_news
+    }
+
+    /// Whichever assignment it speaks for.
+    pub fn last_report(&self, key: ItemKey) -> Option<&Standing> {
+        self.reports.get(&key).map(|(standing, _)| standing)
+    }
+
+    /// The report on the item's current assignment.
+    pub fn answer(&self, key: ItemKey) -> Option<&Standing> {
+        self.last_report(key)
+            .filter(|standing| self.assigned.get(&key).is_some_and(|a| a.version == standing.version))
+    }
+
+    /// Whether Azure may have a resource that this stack made for the item.
+    pub fn may_exist(&self, item: &Item) -> bool {
+        let key = item.id.key();
+        if self.assigned.contains_key(&key) {
+            return !item.rules.existing && self.answer(key).is_none_or(|standing| standing.owned);
+        }
+        let cluster = item.parent.map(|parent| &self.graph.items[parent]);
+        let is_founding =
+            |cluster: &&Item| cluster.founding_pools.iter().any(|pool| self.graph.items[*pool].id == item.id);
+        cluster.filter(is_founding).is_some_and(|cluster| self.may_exist(cluster))
+    }
+
+    /// Drops the events of items that the stack no longer has, and gives their keys.
+    pub fn forget_strays(&mut self) -> Vec<ItemKey> {
+        let removals: std::collections::HashSet<ItemKey> = self.removals.iter().map(|r| r.id.key()).collect();
+        let is_stray = |key: &ItemKey| self.graph.index_of(*key).is_none() && !removals.contains(key);
+        let mut strays: Vec<ItemKey> =
+            self.assigned.keys().chain(self.reports.keys()).copied().filter(is_stray).collect();
+        strays.sort_unstable();
+        strays.dedup();
+        for key in &strays {
+            self.assigned.remove(key);
+            self.reports.remove(key);
+        }
+        strays
+    }
+}
