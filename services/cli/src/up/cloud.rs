@@ -3,7 +3,6 @@
 use std::{fs, net::Ipv4Addr, path::Path};
 
 use anyhow::Context as _;
-use lazuli_api::is_dns_label;
 use lazuli_arm::{Arm, ArmSettings};
 use lazuli_arm_sim::{Config, Simulator};
 use lazuli_runtime::error_chain;
@@ -24,11 +23,10 @@ pub struct Cloud {
 impl Cloud {
     /// Checks the settings, and names everything that is missing. It contacts nobody.
     pub fn azure(args: &Up) -> Outcome<Self> {
-        let installation = match args.installation.as_deref().unwrap_or_default() {
-            "" => Err("LAZULI_INSTALLATION is not set; it names this installation in owner marks".to_owned()),
-            name if is_dns_label(name) => Ok(name.to_owned()),
-            name => Err(format!("LAZULI_INSTALLATION is {name:?}, which is not a DNS label")),
-        };
+        let coordinator =
+            lazuli_coordinator::Settings { installation: args.installation.clone().unwrap_or_default() };
+        let installation =
+            coordinator.check().map(|()| coordinator.installation).map_err(|error| error.to_string());
         match (installation, Arm::new(&args.arm).map_err(|error| error_chain(&error))) {
             (Ok(installation), Ok(arm)) => Ok(Self { installation, arm, simulator: None }),
             (installation, arm) => {

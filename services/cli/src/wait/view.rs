@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use lazuli_api::{
-    Time,
+    Reason, Time,
     v1::{LeftResource, ResourceStatus, Stack},
 };
 
@@ -44,8 +44,10 @@ impl View {
         let (old, new) = (before.map_or(&[][..], |view| view.stack.resources()), self.stack.resources());
         let old_lines: HashMap<&str, String> =
             old.iter().map(|item| (item.id.as_str(), line(item))).collect();
-        let changed =
-            new.iter().filter(|item| old_lines.get(item.id.as_str()) != Some(&line(item))).map(line);
+        let is_news = |item: &&ResourceStatus| {
+            old_lines.get(item.id.as_str()).is_none_or(|old| *old != line(item) && !is_waiting_its_turn(item))
+        };
+        let changed = new.iter().filter(is_news).map(line);
 
         // Not "Deleted": an item also vanishes when it is left in Azure.
         let present: HashSet<&str> = new.iter().map(|item| item.id.as_str()).collect();
@@ -94,13 +96,20 @@ impl View {
     }
 }
 
+/// Most items pass through several such waits, which would drown the rest.
+fn is_waiting_its_turn(item: &ResourceStatus) -> bool {
+    [Reason::WaitingForDependency, Reason::WaitingForService]
+        .iter()
+        .any(|reason| item.reason == reason.to_string())
+}
+
 /// Lower is more worth showing.
 fn urgency(item: &ResourceStatus) -> u8 {
     match item.phase.as_str() {
         _ if item.is_ready() => 4,
         _ if item.last_error.is_some() => 1,
         "Failed" => 1,
-        "Pending" => 3,
+        _ if is_waiting_its_turn(item) => 3,
         _ => 2,
     }
 }
@@ -154,6 +163,8 @@ mod tests {
             ]
         );
         assert!(after.changes(Some(&after)).is_empty());
+        let queued = view(&[("a", "Pending", "WaitingForService"), ("b", "Failed", "NotOwned")]);
+        assert!(queued.changes(Some(&after)).is_empty());
     }
 
     #[test]

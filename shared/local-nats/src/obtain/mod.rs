@@ -108,5 +108,6 @@ async fn lock(folder: &Path, tell: &impl Fn(&str)) -> Result<File, Error> {
     }
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests;
