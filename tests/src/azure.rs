@@ -1,0 +1,132 @@
+//! The simulator, through its control API.
+
+use std::{fs, path::Path};
+
+use reqwest::{Certificate, Method};
+use serde_json::{Value, json};
+
+use crate::{Log, Process, eventually, list, process::Environment, require, text};
+
+const TIME_SCALE: &str = "0.002";
+
+pub struct Azure {
+    pub(crate) url: String,
+    http: reqwest::Client,
+    _process: Process,
+}
+
+impl Azure {
+    pub(crate) async fn start(ca: &Path, logs: &Path) -> Self {
+        let args = ["--listen", "127.0.0.1:0", "--time-scale", TIME_SCALE, "--ca-out", ca.to_str().unwrap()];
+        let process = Process::spawn("lazuli-arm-sim", &args, &Environment::new(), logs);
+        let url = process.says("listening on ").await;
+        let ca = Certificate::from_pem(&fs::read(ca).unwrap()).unwrap();
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([ca]).build().unwrap();
+        Self { url, http, _process: process }
+    }
+
+    /// Null if there is no such resource.
+    pub async fn find(&self, id: &str) -> Value {
+        let all = self.resources().await;
+        all.into_iter().find(|resource| text(&resource["id"]).eq_ignore_ascii_case(id)).unwrap_or_default()
+    }
+
+    pub async fn get(&self, id: &str) -> Value {
+        self.call(Method::GET, &format!("resources{id}"), None).await
+    }
+
+    pub async fn properties(&self, id: &str) -> Value {
+        self.get(id).await["properties"].take()
+    }
+
+    pub async fn resources(&self) -> Vec<Value> {
+        list(&self.call(Method::GET, "resources", None).await).to_vec()
+    }
+
+    pub async fn assert_empty(&self) {
+        let left: Vec<Value> = self.resources().await.iter().map(|left| left["id"].clone()).collect();
+        assert!(left.is_empty(), "still in Azure: {left:#?}");
+    }
+
+    /// Makes a resource as somebody else would.
+    pub async fn put(&self, id: &str, body: Value) {
+        self.call(Method::PUT, &format!("resources{id}"), Some(body)).await;
+    }
+
+    pub async fn patch(&self, id: &str, patch: Value) {
+        self.call(Method::PATCH, &format!("resources{id}"), Some(patch)).await;
+    }
+
+    pub async fn remove(&self, id: &str) {
+        self.call(Method::DELETE, &format!("resources{id}"), None).await;
+    }
+
+    pub async fn rotate_credentials(&self, cluster: &str) {
+        self.call(Method::POST, &format!("rotate-credentials{cluster}"), None).await;
+    }
+
+    pub async fn fault(&self, fault: Value) {
+        self.call(Method::POST, "faults", Some(fault)).await;
+    }
+
+    /// Answers such calls with an ARM error until the faults are cleared.
+    pub async fn refuse(&self, method: &str, kind: &str, name: &str, status: u16, code: &str) {
+        let effect = json!({"kind": "error", "status": status, "code": code, "message": "Azure says no."});
+        self.fault(json!({"method": method, "type": kind, "name": name, "effect": effect})).await;
+    }
+
+    pub async fn clear_faults(&self) {
+        self.call(Method::DELETE, "faults", None).await;
+    }
+
+    /// Keeps such operations in progress until [`Self::release`].
+    pub async fn hold(&self, method: &str, kind: &str) {
+        self.call(Method::POST, "holds", Some(json!({"method": method, "type": kind}))).await;
+    }
+
+    /// Waits until an operation on the resource is held.
+    pub async fn holding(&self, id: &str) {
+        let is_it = |operation: &Value| {
+            text(&operation["path"]).eq_ignore_ascii_case(id) && operation["held"] == true
+        };
+        eventually(&format!("a held operation on {id}"), async || {
+            require(self.call(Method::GET, "operations", None).await, |all| list(all).iter().any(is_it))
+        })
+        .await;
+    }
+
+    pub async fn release(&self) {
+        self.call(Method::DELETE, "holds", None).await;
+    }
+
+    pub async fn log(&self) -> Log {
+        Log(serde_json::from_value(self.call(Method::GET, "log", None).await).unwrap())
+    }
+
+    pub async fn clear_log(&self) {
+        self.call(Method::DELETE, "log", None).await;
+    }
+
+    pub async fn until(&self, what: &str, holds: impl Fn(&Log) -> bool) -> Log {
+        eventually(what, async || require(self.log().await, &holds)).await
+    }
+
+    /// Waits for one more poll of the resource's operation.
+    pub async fn polled(&self, id: &str) {
+        let before = self.log().await.polls(id);
+        self.until(&format!("a poll for {id}"), |log| log.polls(id) > before).await;
+    }
+
+    pub(crate) async fn breaches(&self) -> Value {
+        self.call(Method::GET, "breaches", None).await
+    }
+
+    async fn call(&self, method: Method, route: &str, body: Option<Value>) -> Value {
+        let request = self.http.request(method.clone(), format!("{}/_sim/{route}", self.url));
+        let request = if let Some(body) = body { request.json(&body) } else { request };
+        let response = request.send().await.unwrap();
+        let (status, reply) = (response.status(), response.text().await.unwrap());
+        assert!(status.is_success(), "{method} {route}: {status} {reply}");
+        if reply.is_empty() { Value::Null } else { serde_json::from_str(&reply).unwrap() }
+    }
+}

@@ -1,0 +1,102 @@
+//! Manifests to start from, and the ARM ids of their items.
+
+use serde_json::{Value, json};
+
+pub const SUBSCRIPTION: &str = "11111111-1111-1111-1111-111111111111";
+pub const GROUP: &str = "/subscriptions/11111111-1111-1111-1111-111111111111/resourceGroups/shop-rg";
+
+/// The README's example.
+pub fn shop() -> Value {
+    let stacks = lazuli_api::read_manifests(include_bytes!("../../examples/shop.yaml")).unwrap();
+    lazuli_api::to_json(&stacks[0])
+}
+
+/// A stack in [`GROUP`], with `spec` laid over that.
+pub fn stack(name: &str, spec: Value) -> Value {
+    let mut manifest = json!({
+        "apiVersion": "lazuli.dev/v1",
+        "kind": "Stack",
+        "metadata": {"name": name},
+        "spec": {"subscriptionId": SUBSCRIPTION, "resourceGroup": "shop-rg", "location": "westeurope"},
+    });
+    manifest["spec"].as_object_mut().unwrap().extend(spec.as_object().unwrap().clone());
+    manifest
+}
+
+/// The vnet `main`, with the subnet `nodes`.
+pub fn networks() -> Value {
+    let subnets = json!([{"name": "nodes", "addressPrefix": "10.20.0.0/22"}]);
+    json!([{"name": "main", "addressPrefixes": ["10.20.0.0/16"], "subnets": subnets}])
+}
+
+/// `shop`, with NICs of these names in `main/nodes`.
+pub fn with_nics(names: &[&str]) -> Value {
+    let nics: Value = names.iter().map(|name| json!({"name": name, "subnet": "main/nodes"})).collect();
+    stack("shop", json!({"virtualNetworks": networks(), "networkInterfaces": nics}))
+}
+
+/// `shop`, with the zone `shop.internal`, its link `main` and its record `db`.
+pub fn with_zone() -> Value {
+    let zone = json!({
+        "name": "shop.internal",
+        "links": [{"name": "main", "virtualNetwork": "main"}],
+        "records": [{"name": "db", "type": "A", "values": ["10.20.1.4"]}],
+    });
+    stack("shop", json!({"virtualNetworks": networks(), "privateDnsZones": [zone]}))
+}
+
+/// `shop`, with the cluster `shop` and its pool `system`.
+pub fn with_cluster() -> Value {
+    let pool = json!({"name": "system", "mode": "System", "vmSize": "Standard_D4s_v5", "count": 1});
+    let cluster = json!({"name": "shop", "kubernetesVersion": "1.33", "agentPools": [pool]});
+    stack("shop", json!({"managedClusters": [cluster]}))
+}
+
+pub fn push(list: &mut Value, element: Value) {
+    list.as_array_mut().unwrap().push(element);
+}
+
+pub fn unset(object: &mut Value, fields: &[&str]) {
+    for field in fields {
+        assert!(object.as_object_mut().unwrap().remove(*field).is_some(), "{field} was not set");
+    }
+}
+
+pub fn vnet(name: &str) -> String {
+    format!("{GROUP}/providers/Microsoft.Network/virtualNetworks/{name}")
+}
+
+pub fn subnet(name: &str) -> String {
+    format!("{}/subnets/{name}", vnet("main"))
+}
+
+pub fn nic(name: &str) -> String {
+    format!("{GROUP}/providers/Microsoft.Network/networkInterfaces/{name}")
+}
+
+pub fn zone() -> String {
+    format!("{GROUP}/providers/Microsoft.Network/privateDnsZones/shop.internal")
+}
+
+pub fn link(name: &str) -> String {
+    format!("{}/virtualNetworkLinks/{name}", zone())
+}
+
+pub fn record(name: &str) -> String {
+    format!("{}/A/{name}", zone())
+}
+
+pub fn cluster() -> String {
+    format!("{GROUP}/providers/Microsoft.ContainerService/managedClusters/shop")
+}
+
+pub fn pool(name: &str) -> String {
+    format!("{}/agentPools/{name}", cluster())
+}
+
+/// The stack that the owner mark of a resource or a request's body names.
+pub fn owner(resource: &Value) -> Option<&str> {
+    let places = [&resource["tags"], &resource["properties"]["metadata"], &resource["properties"]["tags"]];
+    let mark = places.into_iter().find_map(|tags| tags["lazuli_owner"].as_str())?;
+    mark.rsplit_once('.').map(|(owner, _hash)| owner)
+}

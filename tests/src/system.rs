@@ -1,0 +1,164 @@
+//! One test's own installation.
+
+use std::{fs, path::PathBuf, thread};
+
+use tempfile::TempDir;
+
+use crate::{
+    Azure, Nats, Process, Ran, binaries, list,
+    process::{Environment, read},
+};
+
+pub const COORDINATOR: &str = "lazuli-coordinator";
+pub const NETWORK: &str = "lazuli-network";
+pub const NIC: &str = "lazuli-nic";
+pub const DNS: &str = "lazuli-private-dns";
+pub const CLUSTER: &str = "lazuli-managed-cluster";
+pub const SERVICES: [&str; 5] = [COORDINATOR, NETWORK, NIC, DNS, CLUSTER];
+
+const LOG_LINES_SHOWN: usize = 40;
+
+/// Every test ends with [`Self::finish`].
+pub struct System {
+    services: Vec<Process>,
+    pub azure: Azure,
+    pub nats: Nats,
+    environment: Environment,
+    is_finished: bool,
+    // Last, so that the processes have gone before their files do.
+    folder: TempDir,
+}
+
+impl System {
+    /// With all five services.
+    pub async fn start() -> Self {
+        Self::with(&SERVICES).await
+    }
+
+    pub async fn with(services: &[&'static str]) -> Self {
+        lazuli_runtime::install_tls_provider();
+        // The build comes first, so that no server waits for it.
+        binaries::path(COORDINATOR);
+        let folder = tempfile::tempdir().unwrap();
+        let (logs, ca) = (folder.path().join("logs"), folder.path().join("ca.pem"));
+        fs::create_dir(&logs).unwrap();
+        let (azure, nats) = tokio::join!(Azure::start(&ca, &logs), Nats::start(folder.path().join("nats")));
+        let nats_url = nats.url();
+        let environment = [
+            ("NATS_URL", nats_url.as_str()),
+            ("LAZULI_ARM_ENDPOINT", &azure.url),
+            ("AZURE_AUTHORITY_HOST", &azure.url),
+            ("SSL_CERT_FILE", ca.to_str().unwrap()),
+            ("AZURE_TENANT_ID", "tenant"),
+            ("AZURE_CLIENT_ID", "client"),
+            ("AZURE_CLIENT_SECRET", "secret"),
+            ("LAZULI_INSTALLATION", "test"),
+            ("LAZULI_HTTP_ADDR", "127.0.0.1:0"),
+        ];
+        let environment = environment.map(|(name, value)| (name, value.to_owned())).into();
+        let mut system = Self { services: Vec::new(), azure, nats, environment, is_finished: false, folder };
+        system.run(services).await;
+        system
+    }
+
+    /// For the processes that start from now on.
+    pub fn set(&mut self, variable: &'static str, value: &str) {
+        self.environment.insert(variable, value.to_owned());
+    }
+
+    pub fn unset(&mut self, variable: &'static str) {
+        self.environment.remove(variable);
+    }
+
+    pub fn file(&self, name: &str, content: &str) -> String {
+        let path = self.folder.path().join(name);
+        fs::write(&path, content).unwrap();
+        path.to_str().unwrap().to_owned()
+    }
+
+    /// Starts a replica of each service, without waiting for it.
+    pub fn launch(&mut self, services: &[&'static str]) {
+        for program in services {
+            self.services.push(Process::spawn(program, &[], &self.environment, &self.logs()));
+        }
+    }
+
+    /// Starts a replica of each service, and waits until it is the active one.
+    pub async fn run(&mut self, services: &[&'static str]) {
+        self.launch(services);
+        for program in services {
+            self.service(program).says("is active").await;
+        }
+    }
+
+    /// The newest replica.
+    pub fn service(&self, program: &str) -> &Process {
+        self.services.iter().rfind(|process| process.program == program).unwrap()
+    }
+
+    /// Ends the oldest replica with SIGKILL.
+    pub fn kill(&mut self, program: &str) {
+        drop(self.take(program));
+    }
+
+    /// Ends the oldest replica with SIGTERM.
+    pub async fn stop(&mut self, program: &str) {
+        let ran = self.take(program).terminate().await;
+        assert_eq!(ran.code, Some(0), "{ran:?}");
+    }
+
+    /// Runs a program to its end.
+    pub async fn command(&self, program: &'static str, args: &[&str]) -> Ran {
+        Process::spawn(program, args, &self.environment, &self.logs()).exits().await
+    }
+
+    /// All that the running services have logged.
+    pub fn output(&self) -> String {
+        self.services.iter().map(Process::output).collect()
+    }
+
+    /// Checks what must hold after any test: Lazuli was a good client of ARM, and nothing crashed.
+    pub async fn finish(mut self) {
+        let breaches = self.azure.breaches().await;
+        assert!(list(&breaches).is_empty(), "ARM's rules were broken: {breaches:#}");
+        for service in &mut self.services {
+            assert!(service.is_running(), "{} has exited", service.program);
+            assert!(!service.output().contains("panicked"), "{} has panicked", service.program);
+        }
+        self.is_finished = true;
+    }
+
+    fn take(&mut self, program: &str) -> Process {
+        let oldest = self.services.iter().position(|process| process.program == program).unwrap();
+        self.services.remove(oldest)
+    }
+
+    fn logs(&self) -> PathBuf {
+        self.folder.path().join("logs")
+    }
+
+    fn show_logs(&self) {
+        let mut files: Vec<PathBuf> =
+            fs::read_dir(self.logs()).unwrap().flatten().map(|f| f.path()).collect();
+        files.sort();
+        for file in files {
+            let log = read(&file);
+            let lines: Vec<&str> = log.lines().collect();
+            if !lines.is_empty() {
+                let last = &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..];
+                println!("--- {}\n{}", file.display(), last.join("\n"));
+            }
+        }
+    }
+}
+
+impl Drop for System {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.folder.disable_cleanup(true);
+            self.show_logs();
+        } else {
+            assert!(self.is_finished, "the test did not call `finish`");
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Lazuli's promises, checked against its real processes. They are one binary, so that the harness
+//! is linked and the programs are built once.
+
+#![allow(clippy::unwrap_used)]
+
+mod api;
+mod cluster;
+mod crashes;
+mod drift;
+mod events;
+mod failures;
+mod lifecycle;
+mod ownership;
+mod running;
+mod updates;
