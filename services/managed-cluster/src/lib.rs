@@ -3,6 +3,8 @@
 mod cluster;
 mod credentials;
 mod pool;
+#[cfg(test)]
+mod tests;
 mod version;
 
 use async_trait::async_trait;

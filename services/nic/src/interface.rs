@@ -120,3 +120,59 @@ pub(crate) fn describe(resource: &Value) -> Result<Description, Failure> {
         nic.ip_configurations.into_iter().find_map(|primary| primary.properties?.private_ip_address);
     Ok(Description::of([(output::PRIVATE_IP_ADDRESS, address), ("macAddress", nic.mac_address)]))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn declared(
+        nic: v1::NetworkInterface,
+        accelerated: Option<bool>,
+        resource: Option<&Value>,
+    ) -> Declaration {
+        let item = Item::example("Microsoft.Network/networkInterfaces/a", None).unwrap();
+        let found = Found { resource: resource.cloned(), ..Found::default() };
+        declare(&item, &found, &v1::NetworkInterface { subnet: "/s".into(), ..nic }, accelerated).unwrap()
+    }
+
+    #[test]
+    fn a_bare_nic_has_one_dynamic_configuration_and_leaves_the_rest_to_azure() {
+        let properties =
+            json!({"privateIPAllocationMethod": "Dynamic", "subnet": {"id": "/s"}, "primary": true});
+        let expected =
+            json!({"ipConfigurations": [{"name": "pipConfig", "properties": properties}], "dnsSettings": {}});
+        assert_eq!(declared(Default::default(), None, None).body()["properties"], expected);
+    }
+
+    #[test]
+    fn every_declared_field_is_in_the_body() {
+        let nic = v1::NetworkInterface {
+            private_ip_address: "10.0.0.9".into(),
+            dns_servers: vec!["10.0.0.2".into(), "10.0.0.1".into()],
+            enable_ip_forwarding: Some(true),
+            ..Default::default()
+        };
+        let body = declared(nic, Some(false), None).body()["properties"].clone();
+        let primary = &body["ipConfigurations"][0]["properties"];
+        assert_eq!(
+            [&primary["privateIPAddress"], &primary["privateIPAllocationMethod"]],
+            ["10.0.0.9", "Static"]
+        );
+        assert_eq!(body["dnsSettings"]["dnsServers"], json!(["10.0.0.2", "10.0.0.1"]));
+        assert_eq!([&body["enableIPForwarding"], &body["enableAcceleratedNetworking"]], [true, false]);
+    }
+
+    #[test]
+    fn a_move_keeps_the_configurations_name_and_drops_its_dynamic_address() {
+        let old = json!({"privateIPAllocationMethod": "Dynamic", "privateIPAddress": "10.9.0.4", "subnet": {"id": "/old"}});
+        let live = json!({"properties": {"ipConfigurations": [{"name": "theirs", "properties": old}]}});
+        let moved = json!({"privateIPAllocationMethod": "Dynamic", "subnet": {"id": "/s"}});
+        let body = declared(Default::default(), None, Some(&live)).merged(&live, &[]);
+        assert_eq!(body["properties"]["ipConfigurations"], json!([{"name": "theirs", "properties": moved}]));
+    }
+
+    #[test]
+    fn a_body_that_is_not_a_nic_is_an_error() {
+        assert_eq!(describe(&json!({"properties": {}})).unwrap_err().error.code, "MalformedResponse");
+    }
+}

@@ -21,7 +21,9 @@ const MAX_REGIONS: usize = 256;
 
 /// By subscription and location.
 #[derive(Default)]
-pub(crate) struct Cache(Mutex<HashMap<(String, String), Arc<tokio::sync::Mutex<Region>>>>);
+pub(crate) struct Cache(Mutex<HashMap<(String, String), SharedRegion>>);
+
+type SharedRegion = Arc<tokio::sync::Mutex<Region>>;
 
 #[derive(Default)]
 struct Region {
@@ -49,7 +51,7 @@ impl Cache {
         })
     }
 
-    fn region(&self, subscription: &str, location: &str) -> Arc<tokio::sync::Mutex<Region>> {
+    fn region(&self, subscription: &str, location: &str) -> SharedRegion {
         let mut regions = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (subscription.to_lowercase(), location.to_owned());
         if regions.len() >= MAX_REGIONS && !regions.contains_key(&key) {

@@ -2,6 +2,8 @@
 
 mod link;
 mod record;
+#[cfg(test)]
+mod tests;
 mod zone;
 
 use async_trait::async_trait;

@@ -51,7 +51,8 @@ impl Arm {
         lazuli_runtime::install_tls_provider();
         let (authority, endpoint) = settings.endpoints()?;
         let unusable = |source| SettingsError::Unusable { variables: "SSL_CERT_FILE", source };
-        let http = http_client(settings).map_err(unusable)?;
+        let http =
+            http_client(settings, is_loopback(&endpoint) && is_loopback(&authority)).map_err(unusable)?;
         let tokens = Tokens::new(settings, &authority, http.clone())?;
         Ok(Self { http, endpoint: Arc::new(endpoint), tokens: Arc::new(tokens) })
     }
@@ -186,7 +187,16 @@ async fn exchange(request: reqwest::RequestBuilder) -> Result<Response, ArmError
     Ok(Response::new(response.status().as_u16(), response.headers(), &body, Time::now()))
 }
 
-fn http_client(settings: &ArmSettings) -> Result<reqwest::Client, Box<dyn std::error::Error + Send + Sync>> {
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+}
+
+/// `is_local` turns `HTTPS_PROXY` off, since a proxy's loopback is not ours.
+fn http_client(
+    settings: &ArmSettings,
+    is_local: bool,
+) -> Result<reqwest::Client, Box<dyn std::error::Error + Send + Sync>> {
     // With SSL_CERT_FILE set, the platform's verifier reads that file instead of the system's
     // roots. They are added back, so that the file only ever adds authorities.
     const SYSTEM_BUNDLES: [&str; 3] =
@@ -199,6 +209,9 @@ fn http_client(settings: &ArmSettings) -> Result<reqwest::Client, Box<dyn std::e
         .retry(reqwest::retry::never())
         .connect_timeout(CONNECT_TIMEOUT)
         .timeout(READ_TIMEOUT);
+    if is_local {
+        builder = builder.no_proxy();
+    }
     if let Some(file) = set_path(&settings.ca_file) {
         let pem = std::fs::read(file).map_err(|cause| format!("{}: {cause}", file.display()))?;
         let extra = Certificate::from_pem_bundle(&pem)?;

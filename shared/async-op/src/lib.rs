@@ -11,6 +11,7 @@ mod item;
 mod machine;
 mod marks;
 mod resource;
+mod testing;
 
 pub use driver::{Host, drive};
 pub use failure::Failure;

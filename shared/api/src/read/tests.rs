@@ -47,6 +47,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
         format!("---\n# nothing\n---\n{SHOP}\n---\n").into(),
+        SHOP.replace('\n', " # why\n# more\n").into(),
         edited("westeurope", "West Europe").into(),
         edited("\"1.33\"", "v1.33").into(),
         edited("\"1.33\"", "1.33").into(),

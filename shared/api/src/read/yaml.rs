@@ -36,7 +36,7 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn next(&mut self) -> Result<(Event<'a>, Position), Problem> {
-        match self.parser.next() {
+        match self.parser.find(|event| !matches!(event, Ok((Event::Comment { .. }, _)))) {
             Some(Ok((event, span))) => Ok((event, position(&span.start))),
             Some(Err(cause)) => {
                 // The parser may blame the value that a tab on the next line cuts short.

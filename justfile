@@ -1,0 +1,28 @@
+# List the recipes
+default:
+    @just --list
+
+# Bring the example stack to Ready on the simulator
+demo:
+    cargo run -- up --simulate --once -f examples/shop.yaml
+
+# Run every test
+test:
+    cargo test --workspace
+
+# Run the unit and property tests
+unit:
+    cargo test --workspace --lib
+
+# Run the tests that start real processes, or those whose name has FILTER
+system filter="":
+    cargo test --workspace --test system --test cli -- {{ quote(filter) }}
+
+# Check formatting and lints
+lint:
+    cargo fmt --all --check
+    cargo clippy --workspace --all-targets -- -D warnings
+
+# Do all that CI does
+ci:
+    .ci/run

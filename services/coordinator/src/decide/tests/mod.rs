@@ -1,0 +1,160 @@
+//! The coordinator's decisions, with the tests playing the services.
+
+mod admission;
+mod conditions;
+mod ordering;
+
+use lazuli_api::{
+    ItemKey, Time, check, read_manifests,
+    v1::{Agreement, ArmFailure, Assignment, Condition, Error, Goal, Pace, Phase, Standing},
+};
+
+use super::{admit::Apply, *};
+
+const SHOP: &str = include_str!("../../../../../examples/shop.yaml");
+const GROUP: &str = "resourceGroups/shop-rg";
+const VNET: &str = "virtualNetworks/main";
+const SUBNET: &str = "virtualNetworks/main/subnets/nodes";
+const NIC: &str = "networkInterfaces/bastion";
+const ZONE: &str = "privateDnsZones/shop.internal";
+const LINK: &str = "privateDnsZones/shop.internal/links/main";
+const DB: &str = "privateDnsZones/shop.internal/records/db";
+const RECORD: &str = "privateDnsZones/shop.internal/records/bastion";
+const CLUSTER: &str = "managedClusters/shop";
+const SYSTEM: &str = "managedClusters/shop/agentPools/system";
+const WORK: &str = "managedClusters/shop/agentPools/work";
+
+#[derive(Default)]
+struct World {
+    stack: Tracked,
+    claims: Claims,
+    /// Every report so far, as the status stream would deliver it.
+    reports: Vec<(ItemKey, Standing, u64)>,
+}
+
+fn edited(from: &str, to: &str) -> String {
+    assert!(SHOP.contains(from), "{from}");
+    SHOP.replace(from, to)
+}
+
+fn without(line_part: &str) -> String {
+    assert!(SHOP.contains(line_part), "{line_part}");
+    SHOP.lines().filter(|line| !line.contains(line_part)).collect::<Vec<_>>().join("\n")
+}
+
+fn request(text: &str, allow_destroy: &[&str]) -> Apply {
+    let mut stack = read_manifests(text.as_bytes()).unwrap().remove(0);
+    let graph = check(&mut stack).unwrap();
+    Apply { stack, graph, allow_destroy: allow_destroy.iter().map(ToString::to_string).collect() }
+}
+
+impl World {
+    fn new(text: &str) -> Self {
+        let mut world = Self::default();
+        world.store(admit::create(request(text, &[]), "prod", "uid".into(), Time(0)).unwrap());
+        world
+    }
+
+    fn ready(text: &str) -> Self {
+        let mut world = Self::new(text);
+        world.run();
+        world
+    }
+
+    fn store(&mut self, record: lazuli_api::v1::StackRecord) {
+        self.stack.set_record(record);
+        self.claims.update(&self.stack.name(), Some(&self.stack));
+        self.claims.grant(&self.stack);
+    }
+
+    fn apply(&mut self, text: &str, allow_destroy: &[&str]) -> Result<bool, Error> {
+        Ok(admit::update(&self.stack, request(text, allow_destroy))?
+            .map(|record| self.store(record))
+            .is_some())
+    }
+
+    fn delete(&mut self) {
+        self.store(admit::delete(&self.stack, Time(0)).unwrap().unwrap());
+    }
+
+    /// Sends what the plan says, and gives the paths that now await an answer.
+    fn dispatch(&mut self) -> Vec<String> {
+        let dispatch = plan(&self.stack, &self.claims).dispatch;
+        self.stack.assigned.extend(dispatch.into_iter().map(|(key, _, assignment)| (key, assignment)));
+        let views = plan(&self.stack, &self.claims).views;
+        views
+            .iter()
+            .filter(|view| matches!(view.progress, view::Progress::Unanswered))
+            .map(|v| v.path.into())
+            .collect()
+    }
+
+    fn assignment(&self, path: &str) -> (ItemKey, &Assignment) {
+        self.stack
+            .assigned
+            .iter()
+            .find(|(_, assignment)| assignment.path == path)
+            .map(|(key, a)| (*key, a))
+            .unwrap()
+    }
+
+    fn goal(&self, path: &str) -> Goal {
+        self.assignment(path).1.inputs.as_ref().unwrap().goal()
+    }
+
+    fn report(&mut self, path: &str, phase: Phase, reason: &str) {
+        let (key, assignment) = self.assignment(path);
+        let is_failed = phase == Phase::Failed;
+        let standing = Standing {
+            version: assignment.version,
+            phase: phase.into(),
+            reason: reason.into(),
+            message: if is_failed { "Boom: no".into() } else { String::new() },
+            outputs: [("privateIpAddress".into(), "10.20.0.10".into())].into(),
+            owned: !is_failed && phase != Phase::Unmanaged,
+            stalled: is_failed,
+            agreement: if reason.is_empty() { Agreement::Same } else { Agreement::Different }.into(),
+            last_operation: Some(lazuli_api::v1::OperationOutcome {
+                verb: 0,
+                failure: is_failed.then(|| ArmFailure { code: "Boom".into(), ..ArmFailure::default() }),
+            }),
+            ..Standing::default()
+        };
+        let sequence = self.reports.len() as u64 + 1;
+        self.reports.push((key, standing.clone(), sequence));
+        self.stack.absorb(key, standing, sequence);
+    }
+
+    fn succeed(&mut self, path: &str) {
+        match self.goal(path) {
+            Goal::Apply => self.report(path, Phase::Ready, ""),
+            Goal::Delete => self.report(path, Phase::Gone, ""),
+            Goal::Release => self.report(path, Phase::Left, "Retained"),
+        }
+    }
+
+    /// Lets everything succeed, and gives the paths of each round.
+    fn run(&mut self) -> Vec<Vec<String>> {
+        self.run_but(&[])
+    }
+
+    fn run_but(&mut self, stuck: &[&str]) -> Vec<Vec<String>> {
+        let round = || {
+            let mut paths = self.dispatch();
+            paths.retain(|path| !stuck.contains(&path.as_str()));
+            paths.iter().for_each(|path| self.succeed(path));
+            Some(paths).filter(|paths| !paths.is_empty())
+        };
+        std::iter::from_fn(round).collect()
+    }
+
+    fn conditions(&self, previous: &[Condition], now: Time) -> Vec<Condition> {
+        conditions(self.stack.stack(), &plan(&self.stack, &self.claims).views, &[], previous, now)
+    }
+
+    /// As `status/reason`.
+    fn condition(&self, name: &str) -> String {
+        let found = self.conditions(&[], Time(0)).into_iter().find(|condition| condition.r#type == name);
+        found.map_or("absent".into(), |condition| format!("{}/{}", condition.status, condition.reason))
+    }
+}

@@ -1,0 +1,106 @@
+use lazuli_api::v1::inputs::Spec;
+
+use super::*;
+
+#[test]
+fn each_item_starts_when_what_it_needs_is_ready_and_goes_in_reverse() {
+    let mut world = World::new(SHOP);
+    let created: [&[&str]; 5] =
+        [&[GROUP], &[VNET, ZONE], &[SUBNET, LINK, DB], &[NIC, CLUSTER], &[RECORD, SYSTEM, WORK]];
+    assert_eq!(world.run(), created);
+    let Some(Spec::RecordSet(record)) = &world.assignment(RECORD).1.inputs.as_ref().unwrap().spec else {
+        panic!()
+    };
+    assert_eq!(record.values, ["10.20.0.10"]);
+
+    world.delete();
+    let deleted: [&[&str]; 5] =
+        [&[LINK, DB, RECORD, CLUSTER], &[NIC, ZONE, SYSTEM, WORK], &[SUBNET], &[VNET], &[GROUP]];
+    assert_eq!(world.run(), deleted);
+}
+
+#[test]
+fn a_stuck_item_holds_up_only_what_depends_on_it() {
+    let mut world = World::new(SHOP);
+    let done = world.run_but(&[ZONE]).concat();
+    assert_eq!(done, [GROUP, VNET, SUBNET, NIC, CLUSTER, SYSTEM, WORK]);
+}
+
+#[test]
+fn a_change_sends_only_what_it_touches_and_the_control_plane_goes_before_its_pools() {
+    let mut world = World::ready(SHOP);
+    world.apply(&edited("\"1.33\"", "\"1.34\""), &[]).unwrap();
+    assert_eq!(world.dispatch(), [CLUSTER]);
+    assert_eq!(world.assignment(WORK).1.pace(), Pace::Hold);
+    let rounds: [&[&str]; 2] = [&[CLUSTER], &[SYSTEM, WORK]];
+    assert_eq!(world.run(), rounds);
+}
+
+#[test]
+fn a_removed_item_goes_only_after_the_added_ones_are_ready() {
+    let mut world = World::ready(SHOP);
+    let renamed = "privateDnsZones/shop.internal/records/sql";
+    world.apply(&edited("name: db", "name: sql"), &[]).unwrap();
+    world.run_but(&[renamed]);
+    assert_eq!((world.goal(DB), world.assignment(DB).1.pace()), (Goal::Apply, Pace::Hold));
+    assert_eq!(world.run(), [[renamed], [DB]]);
+    assert_eq!(world.goal(DB), Goal::Delete);
+}
+
+#[test]
+fn an_item_that_is_declared_again_is_no_longer_removed() {
+    let mut world = World::ready(SHOP);
+    world.apply(&without("name: db"), &[]).unwrap();
+    world.dispatch();
+    world.apply(SHOP, &[]).unwrap();
+    world.report(DB, Phase::Gone, "");
+    assert_eq!(world.dispatch(), [DB]);
+    assert!(world.goal(DB) == Goal::Apply && world.stack.removals.is_empty());
+}
+
+#[test]
+fn a_paused_stack_deletes_nothing_until_it_is_resumed() {
+    let mut world = World::ready(&edited("  location:", "  paused: true\n  location:"));
+    world.delete();
+    assert!(world.run().is_empty());
+    assert_eq!(world.condition("Ready"), "False/Paused");
+    world.apply(SHOP, &[]).unwrap();
+    assert_eq!(world.run().concat().len(), 11);
+}
+
+#[test]
+fn pools_stay_with_a_cluster_that_stays() {
+    let kept = "    - name: shop\n      managementPolicies: [Observe, Create, Update]\n";
+    let mut world = World::ready(&edited("    - name: shop\n", kept));
+    world.delete();
+    world.run();
+    assert_eq!([CLUSTER, SYSTEM, WORK].map(|path| world.goal(path)), [Goal::Release; 3]);
+}
+
+#[test]
+fn a_pool_that_depends_on_a_user_of_its_cluster_does_not_deadlock_the_deletion() {
+    let text = edited("name: db,", &format!("name: db, dependsOn: [{CLUSTER}],"));
+    let mut world = World::ready(&text.replace("name: work,", &format!("name: work, dependsOn: [{DB}],")));
+    world.delete();
+    assert_eq!(world.run().concat().len(), 11);
+}
+
+#[test]
+fn an_id_goes_to_one_stack_and_what_another_uses_is_not_deleted() {
+    let mut shop = World::ready(SHOP);
+    let mut blog = World { claims: std::mem::take(&mut shop.claims), ..World::default() };
+    let manifest = edited("name: shop\n  namespace", "name: blog\n  namespace");
+    blog.store(admit::create(request(&manifest, &[]), "prod", "other".into(), Time(0)).unwrap());
+    blog.run();
+    assert_eq!(blog.assignment(NIC).1.inputs.as_ref().unwrap().granted_to, "prod.default.shop");
+
+    // As a restarted coordinator would, and in the order least kind to the holder.
+    [&blog.stack, &shop.stack].into_iter().for_each(|stack| shop.claims.restore(stack));
+    shop.claims.update(&blog.stack.name(), Some(&blog.stack));
+    shop.claims.grant(&blog.stack);
+    assert!(shop.dispatch().is_empty());
+    shop.delete();
+    shop.run();
+    assert_eq!([GROUP, VNET, SUBNET, ZONE].map(|path| shop.goal(path)), [Goal::Release; 4]);
+    assert_eq!(shop.goal(NIC), Goal::Delete);
+}

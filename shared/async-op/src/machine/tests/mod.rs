@@ -1,0 +1,170 @@
+//! The machine's promises, on a clock that the tests move.
+
+mod operations;
+mod ownership;
+mod properties;
+
+use lazuli_api::v1::{Cause, Version};
+use serde_json::json;
+
+use super::*;
+use crate::{Compare, Field};
+
+const NIC: &str = "Microsoft.Network/networkInterfaces/a";
+const ZONE: &str = "Microsoft.Network/privateDnsZones/a.b";
+const RESYNC: Duration = Duration::from_mins(5);
+const FIELDS: &[Field] = &[Field::new("size", "properties/size", Compare::Exact)];
+
+/// A machine with its assignment and its clock. The item declares one field, `size`.
+struct Bench {
+    machine: Machine,
+    assignment: Assignment,
+    size: u32,
+    now: Time,
+    parent: Option<Value>,
+}
+
+impl Bench {
+    fn new(path: &str) -> Self {
+        let inputs = Some(Item::example(path, None).unwrap().inputs);
+        let assignment = Assignment {
+            version: Some(Version { generation: 1, serial: 1 }),
+            inputs,
+            ..Assignment::default()
+        };
+        let now = Time(1_000_000);
+        let machine = Machine::resume(assignment.clone(), OperationRecord::default(), RESYNC, now).unwrap();
+        Self { machine, assignment, size: 1, now, parent: None }
+    }
+
+    fn ready(path: &str) -> Self {
+        let mut bench = Self::new(path);
+        bench.read(Some(bench.ours(1, "Succeeded")));
+        assert!(bench.standing().is_ready());
+        bench
+    }
+
+    /// With a create that ARM has accepted.
+    fn creating(path: &str) -> Self {
+        let mut bench = Self::new(path);
+        assert!(matches!(bench.read(None), Action::Write(Write::Put { .. })));
+        bench.step(Event::Written(Ok(accepted(10))));
+        bench
+    }
+
+    fn standing(&self) -> &Standing {
+        self.machine.standing()
+    }
+
+    fn shows(&self) -> (&str, &str) {
+        (self.standing().phase().name(), &self.standing().reason)
+    }
+
+    fn edit(&mut self, change: impl FnOnce(&mut lazuli_api::v1::Inputs)) {
+        change(self.assignment.inputs.as_mut().unwrap());
+        self.assignment.version.as_mut().unwrap().serial += 1;
+        self.machine.assign(self.assignment.clone(), self.now).unwrap();
+    }
+
+    fn resize(&mut self, size: u32) {
+        self.size = size;
+        self.edit(|_| {});
+    }
+
+    fn remove(&mut self, goal: Goal) {
+        self.edit(|inputs| {
+            inputs.set_goal(goal);
+            inputs.release_cause = Some(Cause { reason: "Retained".into(), message: String::new() });
+        });
+    }
+
+    fn nudge(&mut self) {
+        self.assignment.nudge += 1;
+        self.machine.assign(self.assignment.clone(), self.now).unwrap();
+    }
+
+    fn restart(&mut self, record: OperationRecord) {
+        self.machine = Machine::resume(self.assignment.clone(), record, RESYNC, self.now).unwrap();
+    }
+
+    fn wait(&self) -> Duration {
+        self.machine.due().unwrap().since(self.now)
+    }
+
+    fn wake(&mut self) -> Action {
+        self.now = self.now + self.wait();
+        self.machine.wake()
+    }
+
+    /// Descriptions are answered at once.
+    fn step(&mut self, event: Event) -> Action {
+        match self.machine.step(event, self.now) {
+            Action::Describe(_) => self.step(Event::Described(Description::default())),
+            action => action,
+        }
+    }
+
+    fn observed(&mut self, resource: Option<Value>, shown: bool) -> Action {
+        let found = Found { resource, parent: self.parent.clone(), is_retry: false };
+        let body = json!({"properties": {"size": self.size}});
+        let declaration = (!self.machine.is_removing())
+            .then(|| Declaration::new(self.machine.item(), &found, body, FIELDS));
+        self.step(Event::Observed(Ok(Box::new(Observation { found, declaration, shown }))))
+    }
+
+    /// The next pass, which must be a read.
+    fn read(&mut self, resource: Option<Value>) -> Action {
+        assert!(matches!(self.wake(), Action::Observe { shown: None }));
+        self.observed(resource, false)
+    }
+
+    /// The next pass, which must be a poll.
+    fn poll(&mut self, outcome: Result<Response, ArmError>) -> Action {
+        assert!(matches!(self.wake(), Action::Poll(_)));
+        self.step(Event::Polled(outcome))
+    }
+
+    fn foreign(&self, size: u32, state: &str) -> Value {
+        let properties = json!({"size": size, "provisioningState": state});
+        json!({"id": self.machine.item().id.as_str(), "etag": format!("{size}{state}"), "properties": properties})
+    }
+
+    fn ours(&self, size: u32, state: &str) -> Value {
+        let (item, mut resource) = (self.machine.item(), self.foreign(size, state));
+        let tags = crate::marks::tags_path(item.kind)
+            .unwrap()
+            .iter()
+            .fold(&mut resource, |value, key| &mut value[key]);
+        *tags = json!({"lazuli_owner": item.owner().mark(&item.id)});
+        resource
+    }
+}
+
+fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+fn accepted(retry_after: u64) -> Response {
+    let retry_after = Some(seconds(retry_after)).filter(|wait| !wait.is_zero());
+    Response { status: 202, async_operation: Some("/op".into()), retry_after, ..Response::default() }
+}
+
+fn answer(status: u16, body: Value) -> Response {
+    Response { status, body: Some(body), request_id: "req".into(), ..Response::default() }
+}
+
+fn status(word: &str) -> Response {
+    answer(200, json!({"status": word, "error": {"code": "Boom", "message": "it broke"}}))
+}
+
+fn refusal(status: u16, code: &str) -> ArmError {
+    ArmError::refusal(&answer(status, json!({"error": {"code": code, "message": "no"}})))
+}
+
+fn silence() -> ArmError {
+    ArmError::NoAnswer("timed out".into())
+}
+
+fn is_write(action: &Action) -> bool {
+    matches!(action, Action::Write(_))
+}

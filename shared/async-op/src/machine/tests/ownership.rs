@@ -1,0 +1,137 @@
+use lazuli_api::v1::Inputs;
+
+use super::*;
+
+const VNET: &str = "Microsoft.Network/virtualNetworks/v";
+const SUBNET: &str = "Microsoft.Network/virtualNetworks/v/subnets/s";
+const LINK: &str = "Microsoft.Network/privateDnsZones/a.b/virtualNetworkLinks/l";
+const RECORD: &str = "Microsoft.Network/privateDnsZones/a.b/A/db";
+const CLUSTER: &str = "Microsoft.ContainerService/managedClusters/c";
+const POOL: &str = "Microsoft.ContainerService/managedClusters/c/agentPools/p";
+
+fn adopting(inputs: &mut Inputs) {
+    inputs.rules.as_mut().unwrap().adopt = true;
+}
+
+#[test]
+fn what_is_not_ours_is_never_written_or_deleted() {
+    let shared = [VNET, SUBNET, ZONE, LINK].map(|path| (path, ("Unmanaged", ""), ("Unmanaged", "Mismatch")));
+    let own = [NIC, RECORD, CLUSTER, POOL].map(|path| (path, ("Failed", "NotOwned"), ("Failed", "NotOwned")));
+    for (path, matching, differing) in shared.into_iter().chain(own) {
+        let mut bench = Bench::new(path);
+        for (size, expected) in [(1, matching), (2, differing)] {
+            assert!(!is_write(&bench.read(Some(bench.foreign(size, "Succeeded")))));
+            assert_eq!(bench.shows(), expected, "{path}");
+        }
+        bench.remove(Goal::Delete);
+        assert!(!is_write(&bench.read(Some(bench.foreign(1, "Succeeded")))));
+        assert_eq!(bench.shows(), ("Left", "NotOwned"), "{path}");
+    }
+}
+
+#[test]
+fn adoption_takes_the_unmarked_but_never_another_stacks() {
+    let mut bench = Bench::new(NIC);
+    bench.edit(adopting);
+    let mut theirs = bench.foreign(1, "Succeeded");
+    theirs["tags"] =
+        json!({"lazuli_owner": lazuli_api::Owner("prod.default.blog").mark(&bench.machine.item().id)});
+    assert!(!is_write(&bench.read(Some(theirs))));
+    assert_eq!(bench.standing().message, "it belongs to prod.default.blog");
+
+    let Action::Write(Write::Put { body, .. }) = bench.read(Some(bench.foreign(1, "Succeeded"))) else {
+        panic!()
+    };
+    assert_eq!(body["tags"], bench.ours(1, "")["tags"]);
+}
+
+#[test]
+fn an_id_granted_to_another_stack_is_neither_created_nor_adopted() {
+    let mut bench = Bench::new(NIC);
+    bench.edit(adopting);
+    bench.edit(|inputs| inputs.granted_to = "prod.default.blog".into());
+    for found in [None, Some(bench.foreign(1, "Succeeded"))] {
+        assert!(!is_write(&bench.read(found)));
+        assert_eq!(bench.shows(), ("Failed", "NotOwned"));
+    }
+}
+
+#[test]
+fn a_vnet_marks_only_the_subnets_that_we_will_make() {
+    let mut vnet = Bench::new(VNET);
+    let subnet = |name: &str| Item::example(&format!("{VNET}/subnets/{name}"), None).unwrap().inputs;
+    vnet.edit(|inputs| inputs.children = vec![subnet("s"), subnet("theirs")]);
+    let mut live = vnet.ours(1, "Succeeded");
+    live["properties"]["subnets"] = json!([{"name": "THEIRS"}]);
+    let Action::Write(Write::Put { body, .. }) = vnet.read(Some(live)) else { panic!() };
+
+    // With no record at all, as after the loss of the store.
+    for (name, phase) in [("s", "Ready"), ("theirs", "Unmanaged")] {
+        let mut bench = Bench::new(&format!("{VNET}/subnets/{name}"));
+        bench.parent = Some(body.clone());
+        bench.read(Some(bench.foreign(1, "Succeeded")));
+        assert_eq!(bench.shows().0, phase);
+    }
+}
+
+#[test]
+fn a_child_waits_while_its_parent_is_busy_or_stopped() {
+    let states = [
+        (json!({"provisioningState": "Upgrading"}), "Busy"),
+        (json!({"powerState": {"code": "Stopped"}}), "Stopped"),
+    ];
+    for (properties, reason) in states {
+        let mut bench = Bench::new(POOL);
+        bench.parent = Some(json!({"properties": properties}));
+        assert!(!is_write(&bench.read(None)));
+        assert_eq!(bench.shows().1, reason);
+    }
+}
+
+#[test]
+fn a_container_with_foreign_contents_stays_and_loses_the_mark() {
+    let mut bench = Bench::ready(ZONE);
+    bench.remove(Goal::Delete);
+    let Action::Inspect(zone) = bench.read(Some(bench.ours(1, "Succeeded"))) else { panic!() };
+    let theirs = bench.machine.item().id.child("A", "theirs");
+    let Action::Write(Write::Put { body, .. }) = bench.step(Event::Inspected(Ok(vec![theirs]), zone)) else {
+        panic!()
+    };
+    assert_eq!(body["tags"], json!({}));
+
+    bench.step(Event::Written(Ok(accepted(1))));
+    bench.restart(bench.machine.record());
+    bench.poll(Ok(status("Succeeded")));
+    bench.observed(Some(bench.foreign(1, "Succeeded")), false);
+    assert_eq!(bench.shows(), ("Left", "NotEmpty"));
+    assert!(bench.standing().message.ends_with("/A/theirs"));
+}
+
+#[test]
+fn a_container_that_cannot_be_listed_is_not_deleted() {
+    let mut bench = Bench::ready(ZONE);
+    bench.remove(Goal::Delete);
+    let Action::Inspect(zone) = bench.read(Some(bench.ours(1, "Succeeded"))) else { panic!() };
+    assert!(!is_write(&bench.step(Event::Inspected(Err(refusal(403, "AuthorizationFailed").into()), zone))));
+    assert_eq!(bench.shows(), ("Failed", "DeletionFailed"));
+}
+
+#[test]
+fn policies_limit_what_is_done() {
+    let mut bench = Bench::ready(NIC);
+    bench.edit(|inputs| inputs.rules = Some(lazuli_api::v1::Rules::default()));
+    assert!(!is_write(&bench.read(Some(bench.ours(2, "Succeeded")))));
+    assert_eq!(bench.shows().1, "Mismatch");
+    assert!(!is_write(&bench.read(None)));
+    bench.remove(Goal::Delete);
+    assert!(matches!(bench.read(Some(bench.ours(1, "Succeeded"))), Action::Write(Write::Put { .. })));
+}
+
+#[test]
+fn an_unreadable_item_is_let_go_only_if_we_never_wrote_it() {
+    for (mut bench, phase) in [(Bench::new(NIC), "Left"), (Bench::ready(NIC), "Failed")] {
+        bench.remove(Goal::Delete);
+        bench.step(Event::Observed(Err(refusal(403, "AuthorizationFailed").into())));
+        assert_eq!(bench.shows().0, phase);
+    }
+}
