@@ -6,6 +6,8 @@ use std::{io, path::PathBuf};
 pub enum Error {
     #[error("there is no home folder to keep nats-server in; set LAZULI_CACHE_DIR or NATS_SERVER_BIN")]
     NoCache,
+    #[error("cannot use NATS_SERVER_BIN, {}: {failure}", binary.display())]
+    Unusable { binary: PathBuf, failure: String },
     #[error("cannot write to {}", path.display())]
     Write { path: PathBuf, source: io::Error },
     #[error("cannot obtain nats-server; install it on PATH or set NATS_SERVER_BIN ({})", failures.join("; "))]

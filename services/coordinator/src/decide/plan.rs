@@ -107,6 +107,8 @@ impl<'a> Planner<'a> {
         let graph = &self.stack.graph;
         let item = &graph.items[index];
         let mut inputs = self.own_inputs(item);
+        let needed = item.needs.iter().filter_map(|need| self.stack.last_report(graph.items[*need].id.key()));
+        inputs.disappearances_above = needed.fold(0, |sum, report| sum.wrapping_add(report.disappearances));
         if let (Some(source), Some(Spec::RecordSet(record))) = (item.value_from, &mut inputs.spec) {
             let Progress::Answered(standing) = progress[source.item] else { return None };
             record.values = vec![standing.outputs.get(source.output)?.clone()];

@@ -30,6 +30,7 @@ impl Machine {
         let added: Vec<String> =
             declared.iter().filter(|place| !self.record.declared.contains(place)).cloned().collect();
         self.record.declared.extend(added);
+        self.record.ready_at = None;
         self.record.operation = Some(Operation {
             verb: verb.into(),
             started_at: now.0,

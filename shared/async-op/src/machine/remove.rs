@@ -1,7 +1,7 @@
 //! Deciding from a read what an item that is being removed needs.
 
 use lazuli_api::{
-    ArmId, Mark, Reason, Time,
+    ArmId, Kind, Mark, Reason, Time,
     v1::{Agreement, Cause, Goal, Phase, Verb},
 };
 use serde_json::Value;
@@ -64,6 +64,20 @@ impl Machine {
                 Vec::new(),
                 now,
             );
+        }
+        // A cluster's nodes may be listed in their subnet for a while after it has gone, and cannot
+        // be read to find out.
+        let is_unconfirmed =
+            self.item.kind == Kind::Subnet && contents.iter().all(|id| Kind::of(id).is_none());
+        let message = format!("it is in use by {}", contents[0]);
+        let waited = self
+            .standing
+            .since
+            .filter(|_| self.standing.message == message)
+            .map(|since| now.since(Time(since)));
+        if is_unconfirmed && waited.is_none_or(|waited| waited < DOUBT) {
+            self.standing.since = self.standing.since.filter(|_| waited.is_some());
+            return self.wait(Phase::Deleting, Reason::Busy, message, now);
         }
         let named: Vec<&str> = contents.iter().take(MAX_NAMED_CONTENTS).map(ArmId::as_str).collect();
         let more = if contents.len() > named.len() { " and more" } else { "" };

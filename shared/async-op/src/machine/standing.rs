@@ -19,7 +19,6 @@ impl Machine {
         self.record.failing_since = None;
         self.record.repairs = 0;
         self.record.repaired_fields.clear();
-        self.record.was_ready = false;
         self.record.leaving = None;
         self.standing.stalled = false;
         self.standing.set_agreement(Agreement::Unknown);
@@ -120,7 +119,7 @@ impl Machine {
             return if is_news { self.failed(failure, now) } else { self.read_failed(failure, now) };
         }
         self.standing.outputs = description.outputs;
-        self.record.was_ready = true;
+        self.record.ready_at = self.standing.version;
         self.conclude(self.settling, String::new(), String::new());
         let wait = self.resync.mul_f64(1.0 - self.jitter.f64() / 10.0);
         self.look_after(wait, now)
@@ -161,9 +160,13 @@ impl Machine {
         self.standing.last_operation = Some(OperationOutcome { verb: verb.into(), failure });
     }
 
-    /// Records somebody else's change, once. With no fields, the resource was deleted.
+    /// Records somebody else's change, once. With no fields, the resource was deleted, which is news
+    /// whatever version it was ready at.
     pub(super) fn note_drift(&mut self, mut fields: Vec<FieldChange>, now: Time) {
-        if std::mem::take(&mut self.record.was_ready) {
+        let version = self.standing.version;
+        if self.record.ready_at.take().is_some_and(|ready_at| fields.is_empty() || Some(ready_at) == version)
+        {
+            self.standing.disappearances += u32::from(fields.is_empty());
             fields.truncate(MAX_SHOWN_FIELDS);
             self.standing.last_drift =
                 Some(Drift { time: Some(now.timestamp()), deleted: fields.is_empty(), fields });

@@ -20,7 +20,7 @@ const LOCK_POLL: Duration = Duration::from_millis(100);
 /// Where to look before anything is fetched.
 #[derive(Clone, Debug, Default)]
 pub struct Places {
-    /// Tried before `PATH`.
+    /// If set, the only one tried.
     pub binary: Option<PathBuf>,
     /// Default: `lazuli` in the user's cache folder.
     pub cache_dir: Option<PathBuf>,
@@ -39,7 +39,14 @@ pub async fn obtain(tell: impl Fn(&str)) -> Result<PathBuf, Error> {
 impl Places {
     /// As [`obtain`], with these places in place of the variables.
     pub async fn obtain(&self, tell: impl Fn(&str)) -> Result<PathBuf, Error> {
-        for binary in self.binary.iter().cloned().chain(source::on_path("nats-server")) {
+        if let Some(binary) = self.binary.clone() {
+            // Whoever names a server wants that one, not a download in its place.
+            return match source::version(&binary).await {
+                Ok(version) => Ok(chosen(binary, &version, &tell)),
+                Err(failure) => Err(Error::Unusable { binary, failure: failure.to_string() }),
+            };
+        }
+        if let Some(binary) = source::on_path("nats-server") {
             match source::version(&binary).await {
                 Ok(version) => return Ok(chosen(binary, &version, &tell)),
                 Err(failure) => tell(&format!("Cannot use {}: {failure}", binary.display())),

@@ -91,3 +91,10 @@ async fn go_gives_a_server_that_starts() {
 async fn debian_gives_a_server_that_starts() {
     gives_a_server_that_starts(Source::Debian).await;
 }
+
+#[tokio::test]
+async fn a_named_server_that_does_not_run_is_an_error() {
+    let folder = tempfile::tempdir().unwrap();
+    let places = Places { binary: Some(folder.path().join("absent")), cache_dir: Some(folder.path().into()) };
+    assert!(matches!(places.obtain(|_| {}).await, Err(Error::Unusable { .. })));
+}

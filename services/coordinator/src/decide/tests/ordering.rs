@@ -104,3 +104,12 @@ fn an_id_goes_to_one_stack_and_what_another_uses_is_not_deleted() {
     assert_eq!([GROUP, VNET, SUBNET, ZONE].map(|path| shop.goal(path)), [Goal::Release; 4]);
     assert_eq!(shop.goal(NIC), Goal::Delete);
 }
+
+#[test]
+fn what_stood_on_a_resource_that_somebody_deleted_is_read_again() {
+    let mut world = World::ready(SHOP);
+    let key = world.assignment(ZONE).0;
+    let recreated = Standing { disappearances: 1, ..world.stack.answer(key).unwrap().clone() };
+    world.stack.absorb(key, recreated, u64::MAX);
+    assert_eq!(world.dispatch(), [LINK, DB, RECORD]);
+}

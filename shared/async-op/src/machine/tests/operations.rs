@@ -288,3 +288,16 @@ fn a_paused_item_is_read_but_not_written_and_a_held_one_only_ends_its_operation(
     assert!(matches!(bench.poll(Ok(status("Succeeded"))), Action::Rest));
     assert_eq!(bench.machine.due(), None);
 }
+
+#[test]
+fn a_resource_that_somebody_deleted_is_made_again_and_a_change_of_ours_is_no_drift() {
+    let mut bench = Bench::ready(NIC);
+    bench.resize(2);
+    assert!(is_write(&bench.read(Some(bench.ours(1, "Succeeded")))));
+    assert_eq!(bench.standing().last_drift, None);
+
+    let mut bench = Bench::ready(NIC);
+    bench.resize(2);
+    assert!(is_write(&bench.read(None)));
+    assert!(bench.standing().last_drift.as_ref().unwrap().deleted && bench.standing().disappearances == 1);
+}

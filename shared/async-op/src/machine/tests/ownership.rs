@@ -135,3 +135,20 @@ fn an_unreadable_item_is_let_go_only_if_we_never_wrote_it() {
         assert_eq!(bench.shows().0, phase);
     }
 }
+
+#[test]
+fn a_subnet_is_left_for_a_user_that_cannot_be_read_only_if_that_stays_listed() {
+    let mut bench = Bench::new(SUBNET);
+    bench.read(None);
+    bench.step(Event::Written(Ok(accepted(1))));
+    bench.remove(Goal::Delete);
+    bench.poll(Ok(status("Succeeded")));
+    let (began, subnet) = (bench.now, bench.foreign(1, "Succeeded"));
+    let nodes = ArmId::group("s", "MC_g").resource("Microsoft.Compute/virtualMachineScaleSets", "nodes");
+    while !bench.standing().is_finished() {
+        assert!(matches!(bench.read(Some(subnet.clone())), Action::Inspect(_)));
+        bench.step(Event::Inspected(Ok(vec![nodes.clone()]), subnet.clone()));
+    }
+    assert_eq!(bench.shows(), ("Left", "NotEmpty"));
+    assert!(bench.now.since(began) >= DOUBT);
+}
