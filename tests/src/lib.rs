@@ -20,7 +20,7 @@ mod wait;
 pub use azure::Azure;
 pub use collector::Collector;
 pub use log::{Entry, Log};
-pub use nats::{Message, Nats};
+pub use nats::{Message, Nats, PROTOBUF};
 pub use process::{Process, Ran};
 pub use stack::Stack;
 pub use system::{CLUSTER, COORDINATOR, DNS, NETWORK, NIC, SERVICES, System};

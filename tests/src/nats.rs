@@ -9,6 +9,8 @@ use tokio::net::TcpSocket;
 
 use crate::{binaries, eventually, require};
 
+/// The header of a payload that is not JSON.
+pub const PROTOBUF: (&str, &str) = ("Content-Type", "application/protobuf");
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Nats {

@@ -1,1 +1,192 @@
-//! To come.
+//! Processes that die, and come back.
+
+use lazuli_tests::{manifest::*, *};
+use serde_json::{Value, json};
+
+fn with_zone_and_cluster() -> Value {
+    let mut manifest = with_zone();
+    manifest["spec"]["managedClusters"] = with_cluster()["spec"]["managedClusters"].take();
+    manifest
+}
+
+/// Returns with the zone and the cluster both being created, and kept so.
+async fn begin_creating(system: &System) {
+    system.azure.hold("PUT", "privateDnsZones").await;
+    system.azure.hold("PUT", "managedClusters").await;
+    system.apply(&with_zone_and_cluster()).await;
+    system.azure.holding(&zone()).await;
+    system.azure.holding(&cluster()).await;
+}
+
+/// A poll shows that the operation's handle has been stored.
+async fn both_are_polled(system: &System) {
+    system.azure.polled(&zone()).await;
+    system.azure.polled(&cluster()).await;
+}
+
+async fn ends_ready_with_one_put_each(system: System) {
+    system.azure.release().await;
+    system.ready("shop").await;
+    let log = system.azure.log().await;
+    assert_eq!([log.writes_to(&zone()), log.writes_to(&cluster())], [["PUT"], ["PUT"]]);
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn killed_services_resume_polling_with_no_second_put() {
+    let mut system = System::start().await;
+    begin_creating(&system).await;
+    both_are_polled(&system).await;
+    for service in SERVICES {
+        system.kill(service);
+    }
+    system.run(&SERVICES).await;
+    both_are_polled(&system).await;
+    ends_ready_with_one_put_each(system).await;
+}
+
+#[tokio::test]
+async fn a_put_whose_reply_never_came_is_not_repeated_after_a_kill() {
+    let mut system = System::start().await;
+    for kind in ["privateDnsZones", "managedClusters"] {
+        let effect = json!({"kind": "hang", "afterWrite": true});
+        system.azure.fault(json!({"method": "PUT", "type": kind, "count": 1, "effect": effect})).await;
+    }
+    begin_creating(&system).await;
+    system.kill(DNS);
+    system.kill(CLUSTER);
+    let before = system.azure.log().await;
+    system.run(&[DNS, CLUSTER]).await;
+
+    // The zone reads as absent until its operation ends.
+    let is_read_again = |log: &Log, id: &str| log.calls("GET", id).len() > before.calls("GET", id).len();
+    system
+        .azure
+        .until("a read of each", |log| is_read_again(log, &zone()) && is_read_again(log, &cluster()))
+        .await;
+    ends_ready_with_one_put_each(system).await;
+}
+
+#[tokio::test]
+async fn a_put_whose_connection_drops_is_not_repeated() {
+    let system = System::start().await;
+    for kind in ["privateDnsZones", "managedClusters"] {
+        system
+            .azure
+            .fault(json!({"method": "PUT", "type": kind, "count": 1, "effect": {"kind": "drop"}}))
+            .await;
+    }
+    begin_creating(&system).await;
+    let is_read_again = |log: &Log, id: &str| {
+        log.calls("GET", id).iter().any(|read| read.sequence > log.first("PUT", id).sequence)
+    };
+    system
+        .azure
+        .until("a read of each", |log| is_read_again(log, &zone()) && is_read_again(log, &cluster()))
+        .await;
+    ends_ready_with_one_put_each(system).await;
+}
+
+#[tokio::test]
+async fn a_standby_takes_over_an_operation() {
+    let mut system = System::start().await;
+    system.launch(&[COORDINATOR, DNS, CLUSTER]);
+    begin_creating(&system).await;
+    both_are_polled(&system).await;
+    for service in [COORDINATOR, DNS, CLUSTER] {
+        assert!(!system.service(service).output().contains("is active"));
+        system.kill(service);
+    }
+    for service in [DNS, CLUSTER] {
+        system.service(service).says("is active").await;
+    }
+    both_are_polled(&system).await;
+    ends_ready_with_one_put_each(system).await;
+}
+
+#[tokio::test]
+async fn a_restart_of_nats_is_ridden_out() {
+    let mut system = System::start().await;
+    begin_creating(&system).await;
+    both_are_polled(&system).await;
+    system.nats.stop().await;
+    // The operations end while nobody can record that.
+    system.azure.release().await;
+    system
+        .azure
+        .until("the zone's end", |log| log.0.iter().any(|e| e.kind == "operationEnded" && e.is_for(&zone())))
+        .await;
+    system.nats.resume().await;
+    ends_ready_with_one_put_each(system).await;
+}
+
+#[tokio::test]
+async fn a_damaged_operation_record_is_reset_and_azure_decides() {
+    let mut system = System::start().await;
+    system.azure.hold("PUT", "managedClusters").await;
+    system.apply(&with_cluster()).await;
+    system.azure.polled(&cluster()).await;
+    system.stop(CLUSTER).await;
+
+    let mut records = system.nats.stored("KV_lazuli_operations").await;
+    records.retain(|record| record.subject.contains(".managed-cluster."));
+    assert!(!records.is_empty());
+    for record in records {
+        system.nats.publish(&record.subject, &[], [0xff; 9]).await;
+    }
+    let reads = system.azure.log().await.calls("GET", &cluster()).len();
+    system.run(&[CLUSTER]).await;
+    system.azure.until("a read", |log| log.calls("GET", &cluster()).len() > reads).await;
+    assert!(!system.get("shop").await.is("ManagedClusterRunning"));
+
+    system.azure.release().await;
+    system.ready("shop").await;
+    system.destroy("shop").await;
+    assert_eq!(system.azure.log().await.writes_to(&cluster()), ["PUT", "DELETE"]);
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn a_deletion_resumes_with_no_second_delete() {
+    let mut system = System::start().await;
+    system.converge(&with_zone()).await;
+    system.azure.hold("DELETE", "privateDnsZones").await;
+    system.delete("shop").await;
+    system.azure.holding(&zone()).await;
+    system.azure.polled(&zone()).await;
+    system.kill(DNS);
+    system.azure.release().await;
+    system.run(&[DNS]).await;
+    system.gone("shop").await;
+    assert_eq!(system.azure.log().await.writes_to(&zone()), ["PUT", "DELETE"]);
+    system.azure.assert_empty().await;
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn a_dead_service_does_not_look_like_a_slow_azure() {
+    const PATH: &str = "managedClusters/shop";
+    let mut system = System::start().await;
+    system.azure.hold("PUT", "managedClusters").await;
+    system.apply(&with_cluster()).await;
+    let slow =
+        system.until("shop", "a wait for Azure", |stack| stack.item(PATH)["waitingFor"] == "Azure").await;
+    let item = slow.item(PATH);
+    assert!(
+        item["phase"] == "Creating"
+            && item["operationStartTime"].is_string()
+            && item["nextTryTime"].is_string()
+    );
+    assert_eq!(slow.condition("ManagedClusterRunning")["severity"], "Info");
+
+    system.kill(CLUSTER);
+    let dead = system
+        .until("shop", "a wait for the service", |stack| stack.item(PATH)["waitingFor"] == CLUSTER)
+        .await;
+    assert!(text(&dead.condition("Ready")["message"]).contains(CLUSTER), "{dead:?}");
+
+    system.azure.release().await;
+    system.run(&[CLUSTER]).await;
+    system.ready("shop").await;
+    system.finish().await;
+}

@@ -153,7 +153,7 @@ async fn failed_deletes_show_in_their_own_conditions_while_the_rest_goes() {
     let mut manifest = shop();
     push(&mut manifest["spec"]["networkInterfaces"], json!({"name": "bad", "subnet": "main/nodes"}));
     system.converge(&manifest).await;
-    system.azure.refuse("DELETE", "networkInterfaces", "bad", 400, "NicInUse").await;
+    system.azure.refuse("DELETE", "networkInterfaces", "bad", 409, "ScopeLocked").await;
     system.azure.refuse("DELETE", "privateDnsZones", "shop.internal", 409, "ScopeLocked").await;
     system.azure.refuse("DELETE", "managedClusters", "shop", 403, "AuthorizationFailed").await;
     system.delete("shop").await;

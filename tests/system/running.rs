@@ -1,1 +1,104 @@
-//! To come.
+//! What an operator sees: settings, health, tokens and traces.
+
+use std::collections::BTreeSet;
+
+use lazuli_tests::{manifest::*, *};
+use serde_json::json;
+
+#[tokio::test]
+async fn services_started_before_nats_wait_for_it_and_say_so() {
+    let mut system = System::with(&[]).await;
+    system.nats.stop().await;
+    system.launch(&SERVICES);
+    for service in SERVICES.map(|name| system.service(name)) {
+        service.says("waiting for it").await;
+        assert_eq!((service.page("/healthz").await.0, service.page("/readyz").await.0), (200, 503));
+    }
+
+    system.nats.resume().await;
+    system.converge(&shop()).await;
+    for service in SERVICES.map(|name| system.service(name)) {
+        assert_eq!((service.page("/healthz").await.0, service.page("/readyz").await.0), (200, 200));
+        let (status, metrics) = service.page("/metrics").await;
+        assert!(status == 200 && metrics.contains("\nlazuli_ready 1\n"), "{metrics}");
+    }
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn a_missing_setting_ends_a_service_and_is_named() {
+    let mut system = System::with(&[]).await;
+    let credentials =
+        ["AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET", "AZURE_FEDERATED_TOKEN_FILE"];
+    for variable in credentials.into_iter().chain(["LAZULI_INSTALLATION"]) {
+        system.unset(variable);
+    }
+    for service in SERVICES {
+        let needed = if service == COORDINATOR { &["LAZULI_INSTALLATION"][..] } else { &credentials };
+        let ran = system.command(service, &[]).await;
+        assert!(
+            ran.code == Some(2) && needed.iter().all(|variable| ran.stderr.contains(variable)),
+            "{ran:?}"
+        );
+    }
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn workload_identity_gets_a_token() {
+    let mut system = System::with(&[]).await;
+    let token = system.file("token", "a-federated-token");
+    system.unset("AZURE_CLIENT_SECRET");
+    system.set("AZURE_FEDERATED_TOKEN_FILE", &token);
+    system.set("AZURE_CLIENT_ID", "workload");
+    system.run(&[COORDINATOR, NETWORK]).await;
+    system.converge(&stack("shop", json!({}))).await;
+    assert_eq!(system.azure.log().await.first("PUT", GROUP).client, "workload");
+    assert!(!system.output().contains("a-federated-token"));
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn the_sku_list_is_fetched_once_for_many_nics() {
+    let system = System::start().await;
+    let mut manifest = with_nics(&[]);
+    for number in 0..20 {
+        let size = ["Standard_D4s_v5", "Standard_B2s"][number % 2];
+        let sized = json!({"name": format!("n{number}"), "subnet": "main/nodes", "vmSize": size});
+        push(&mut manifest["spec"]["networkInterfaces"], sized);
+    }
+    system.converge(&manifest).await;
+    assert_eq!(
+        system.azure.log().await.requests().filter(|request| request.path.ends_with("/skus")).count(),
+        1
+    );
+    for (name, is_accelerated) in [("n0", true), ("n1", false)] {
+        assert_eq!(system.azure.properties(&nic(name)).await["enableAcceleratedNetworking"], is_accelerated);
+    }
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn a_publishers_trace_reaches_every_service_and_arm() {
+    const TRACE: &str = "5a17c0de5a17c0de5a17c0de5a17c0de";
+    let collector = Collector::start().await;
+    let mut system = System::with(&[]).await;
+    system.set("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url);
+    system.set("OTEL_BSP_SCHEDULE_DELAY", "100");
+    system.run(&SERVICES).await;
+
+    let traceparent = format!("00-{TRACE}-0123456789abcdef-01");
+    let body = json!({"stack": shop()}).to_string();
+    system.nats.publish("lazuli.event.apply.default", &[("traceparent", &traceparent)], body).await;
+    system.ready("shop").await;
+
+    let all = BTreeSet::from(SERVICES.map(String::from));
+    eventually("spans of every service", async || require(collector.services_in(TRACE), |seen| *seen == all))
+        .await;
+    let log = system.azure.log().await;
+    assert!(!log.writes().is_empty());
+    for request in log.requests().filter(|request| request.poll).chain(log.writes()) {
+        assert!(text(&request.headers["traceparent"]).contains(TRACE), "{request:?} {}", request.headers);
+    }
+    system.finish().await;
+}
