@@ -34,12 +34,13 @@ pub(crate) fn declare(item: &Item, found: &Found, cluster: &ManagedCluster) -> D
     if found.resource.is_none() {
         body["properties"]["agentPoolProfiles"] = founding_pools(item, found.is_retry).into();
     }
-    Declaration::new(item, found, body, FIELDS).amended(|_, body| {
-        let Some(properties) = body.get_mut("properties") else { return };
-        never_below_running(properties, "kubernetesVersion", RUNNING);
-        let pools = properties.get_mut("agentPoolProfiles").and_then(Value::as_array_mut);
-        pools.into_iter().flatten().for_each(pool::keep_running_version);
-    })
+    Declaration::new(item, found, body, FIELDS)
+}
+
+pub(crate) fn correct(properties: &mut Value) {
+    never_below_running(properties, "kubernetesVersion", RUNNING);
+    let pools = properties.get_mut("agentPoolProfiles").and_then(Value::as_array_mut);
+    pools.into_iter().flatten().for_each(pool::correct);
 }
 
 /// A name may have underscores and be longer than a prefix may.

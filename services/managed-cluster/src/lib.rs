@@ -34,6 +34,14 @@ impl ResourceService for Clusters {
         }
     }
 
+    fn correct(&self, item: &Item, body: &mut Value) {
+        match body.get_mut("properties") {
+            Some(properties) if item.kind == Kind::AgentPool => pool::correct(properties),
+            Some(properties) => cluster::correct(properties),
+            None => {}
+        }
+    }
+
     async fn describe(&self, arm: &Arm, item: &Item, resource: &Value) -> Description {
         if item.kind == Kind::AgentPool {
             return pool::describe(resource);

@@ -40,12 +40,7 @@ pub(crate) fn declare(item: &Item, found: &Found, pool: &AgentPool) -> Declarati
     if found.resource.is_none() {
         fill_in_for_creation(&mut properties, found.parent.as_ref().unwrap_or(&Value::Null), is_pinned);
     }
-    Declaration::new(item, found, json!({"properties": properties}), FIELDS).amended(|_, body| {
-        if let Some(properties) = body.get_mut("properties") {
-            keep_running_version(properties);
-            keep_count_in_bounds(properties);
-        }
-    })
+    Declaration::new(item, found, json!({"properties": properties}), FIELDS)
 }
 
 fn fill_in_for_creation(properties: &mut Value, cluster: &Value, is_pinned: bool) {
@@ -66,8 +61,9 @@ fn fill_in_for_creation(properties: &mut Value, cluster: &Value, is_pinned: bool
     keep_count_in_bounds(properties);
 }
 
-pub(crate) fn keep_running_version(properties: &mut Value) {
+pub(crate) fn correct(properties: &mut Value) {
     never_below_running(properties, "orchestratorVersion", RUNNING);
+    keep_count_in_bounds(properties);
 }
 
 /// AKS refuses a count outside the autoscaler's bounds.

@@ -22,6 +22,7 @@ fn found(properties: &Value) -> (Found, Value) {
 fn pool_update(pool: AgentPool, live: &Value) -> Value {
     let (found, resource) = found(live);
     let mut body = pool::declare(&pool_item("p", &pool), &found, &pool).merged(&resource, &[]);
+    Clusters.correct(&pool_item("p", &pool), &mut body);
     body["properties"].as_object_mut().unwrap().shift_remove("tags");
     body["properties"].take()
 }
@@ -61,8 +62,9 @@ fn a_version_is_a_floor() {
         let (found, resource) =
             found(&json!({"kubernetesVersion": wanted, "currentKubernetesVersion": running}));
         let declared = ManagedCluster { kubernetes_version: declared.into(), ..Default::default() };
-        let body = cluster::declare(&Item::example(CLUSTER, None).unwrap(), &found, &declared)
-            .merged(&resource, &[]);
+        let item = Item::example(CLUSTER, None).unwrap();
+        let mut body = cluster::declare(&item, &found, &declared).merged(&resource, &[]);
+        Clusters.correct(&item, &mut body);
         assert_eq!(body["properties"]["kubernetesVersion"], sent);
     }
 }

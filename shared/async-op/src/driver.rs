@@ -182,7 +182,8 @@ async fn perform(
         Action::Inspect(resource) => Event::Inspected(inspect(arm, service, item, &resource).await, resource),
         Action::Describe(resource) => Event::Described(service.describe(arm, item, &resource).await),
         Action::Poll(url) => Event::Polled(arm.get(Target::Link(&url)).await),
-        Action::Write(Write::Put { body, precondition }) => {
+        Action::Write(Write::Put { mut body, precondition }) => {
+            service.correct(item, &mut body);
             Event::Written(arm.put(&item.id, &body, &precondition).await)
         }
         Action::Write(Write::Delete { precondition }) => {

@@ -2,15 +2,16 @@
 //!
 //! A subnet has no tags, so its mark is an entry in a tag of its vnet, and names the vnet's owner.
 //! The entry is written before the subnet is, and only for one that is absent or to be adopted.
+//! So it counts only where our records cannot say: in a later life of the stack, or after damage.
 
-use lazuli_api::{ArmId, Kind, MAX_SUBNET_MARK_TAGS, Mark, OWNER_TAG, RESERVED_TAG_PREFIX};
+use lazuli_api::{ArmId, Kind, MAX_SUBNET_MARK_TAGS, Mark, OWNER_TAG, RESERVED_TAG_PREFIX, digest};
 use serde_json::{Map, Value};
 
 use crate::{Found, Item};
 
 const SUBNETS_TAG: &str = "lazuli_subnets";
-/// Entries are eight characters and a space, and a tag's value has 256.
-const SUBNETS_PER_TAG: usize = 28;
+/// Entries are twelve characters and a space, and a tag's value has 256.
+const SUBNETS_PER_TAG: usize = 19;
 
 /// The keys that lead to the tags of a body; `None` for a subnet.
 pub(crate) fn tags_path(kind: Kind) -> Option<&'static [&'static str]> {
@@ -36,23 +37,41 @@ fn owner_tag(kind: Kind, resource: &Value) -> Option<&str> {
     tags(kind, resource).find(|(key, _)| key == OWNER_TAG).map(|(_, value)| value)
 }
 
-fn lists_subnet(vnet: &Value, subnet: &ArmId) -> bool {
-    let entry = subnet.short_hash();
-    tags(Kind::VirtualNetwork, vnet)
-        .any(|(key, value)| key.starts_with(SUBNETS_TAG) && value.contains(&entry))
+/// A subnet's entry in its vnet's tags.
+fn entry_of<'a>(vnet: &'a Value, subnet: &ArmId) -> Option<&'a str> {
+    let (hash, lists) = (subnet.short_hash(), tags(Kind::VirtualNetwork, vnet));
+    let mut entries =
+        lists.filter(|(key, _)| key.starts_with(SUBNETS_TAG)).flat_map(|(_, list)| list.split(' '));
+    entries.find(|entry| entry.starts_with(&hash))
 }
 
-/// `recorded` is whether our own record says that we made or adopted it, which counts only for a
-/// subnet.
-pub(crate) fn read(item: &Item, found: &Found, recorded: bool) -> Mark {
+fn new_entry(subnet: &ArmId, stack_uid: &str) -> String {
+    format!("{}{:04x}", subnet.short_hash(), digest(stack_uid.as_bytes()) >> 48)
+}
+
+/// What our own record says of a subnet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Memory {
+    Ours,
+    NotOurs,
+    Lost,
+}
+
+pub(crate) fn read(item: &Item, found: &Found, memory: Memory) -> Mark {
     if item.kind != Kind::Subnet {
         return item
             .owner()
             .read(&item.id, found.resource.as_ref().and_then(|body| owner_tag(item.kind, body)));
     }
-    match (item.id.parent(), &found.parent) {
-        _ if recorded => Mark::Ours,
-        (Some(id), Some(vnet)) if lists_subnet(vnet, &item.id) && item.inputs.granted_to.is_empty() => {
+    if memory == Memory::Ours {
+        return Mark::Ours;
+    }
+    let Some((id, vnet)) = item.id.parent().zip(found.parent.as_ref()) else { return Mark::None };
+    // An entry of this life of the stack is only a reservation: had we made the subnet, we would know.
+    let is_reservation =
+        |entry| memory != Memory::Lost && entry == new_entry(&item.id, &item.inputs.stack_uid);
+    match entry_of(vnet, &item.id) {
+        Some(entry) if !is_reservation(entry) && item.inputs.granted_to.is_empty() => {
             item.owner().read(&id, owner_tag(Kind::VirtualNetwork, vnet))
         }
         _ => Mark::None,
@@ -63,11 +82,9 @@ pub(crate) fn read(item: &Item, found: &Found, recorded: bool) -> Mark {
 pub(crate) fn declared(item: &Item, resource: Option<&Value>) -> Map<String, Value> {
     let mut marks = Map::from_iter([(OWNER_TAG.to_owned(), item.owner().mark(&item.id).into())]);
     if item.kind == Kind::VirtualNetwork && (resource.is_none() || item.rules.update) {
-        let mut entries: Vec<String> = item
-            .children()
-            .filter(|subnet| claims(item, resource, subnet))
-            .map(|s| s.id.short_hash())
-            .collect();
+        let body = resource.unwrap_or(&Value::Null);
+        let mut entries: Vec<String> =
+            item.children().filter_map(|subnet| claim(item, body, &subnet)).collect();
         entries.sort_unstable();
         for (chunk, number) in entries.chunks(SUBNETS_PER_TAG).zip(1..=MAX_SUBNET_MARK_TAGS) {
             marks.insert(format!("{SUBNETS_TAG}_{number}"), chunk.join(" ").into());
@@ -76,14 +93,14 @@ pub(crate) fn declared(item: &Item, resource: Option<&Value>) -> Map<String, Val
     marks
 }
 
-fn claims(vnet: &Item, body: Option<&Value>, subnet: &Item) -> bool {
-    let Some(body) = body else { return subnet.rules.create };
+fn claim(vnet: &Item, body: &Value, subnet: &Item) -> Option<String> {
     let is_ours = vnet.owner().read(&vnet.id, owner_tag(vnet.kind, body)) == Mark::Ours;
+    let listed = entry_of(body, &subnet.id).filter(|_| is_ours && !subnet.rules.existing).map(str::to_owned);
     let mut present =
         body["properties"]["subnets"].as_array().into_iter().flatten().filter_map(|s| s["name"].as_str());
     let is_absent = !present.any(|name| name.eq_ignore_ascii_case(subnet.id.name()));
-    let is_listed = is_ours && lists_subnet(body, &subnet.id);
-    !subnet.rules.existing && (is_listed || subnet.rules.adopt || (is_absent && subnet.rules.create))
+    let is_wanted = subnet.rules.adopt || (is_absent && subnet.rules.create);
+    listed.or_else(|| is_wanted.then(|| new_entry(&subnet.id, &vnet.inputs.stack_uid)))
 }
 
 /// Takes every mark of ours off a body.

@@ -36,6 +36,10 @@ pub trait ResourceService: Send + Sync {
     /// The body that the item declares. Defaults belong in it only while the resource is absent.
     async fn declare(&self, arm: &Arm, item: &Item, found: &Found) -> Result<Declaration, Failure>;
 
+    /// Corrects what Azure gives in a read but would refuse, or act on, if it were sent back. It sees
+    /// the body of every PUT.
+    fn correct(&self, _item: &Item, _body: &mut Value) {}
+
     /// Called when the resource is as declared.
     async fn describe(&self, arm: &Arm, item: &Item, resource: &Value) -> Description;
 

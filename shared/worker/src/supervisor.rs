@@ -131,7 +131,7 @@ impl Supervisor {
             }
             Some(Err(cause)) => {
                 tracing::warn!("starting {} afresh from Azure; its record: {cause}", order.assignment.path);
-                OperationRecord::default()
+                OperationRecord { was_reset: true, ..OperationRecord::default() }
             }
         };
         let machine = match Machine::resume(

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use lazuli_api::{
-    ErrorCode, FORMAT_VERSION, Graph, Item, Kind, Time,
+    ArmId, ErrorCode, FORMAT_VERSION, Graph, Item, ItemKey, Kind, Time,
     v1::{Error, Problem, Stack, StackRecord},
 };
 
@@ -98,9 +98,7 @@ fn note_removals(
         graph.items.iter().map(|item| (item.path.to_lowercase(), item)).collect();
     let (mut refused, mut moved) = (Vec::new(), Vec::new());
 
-    record
-        .removed
-        .retain(|item| item.id.parse().is_ok_and(|id: lazuli_api::ArmId| graph.get(id.key()).is_none()));
+    record.removed.retain(|item| item.id.parse().is_ok_and(|id: ArmId| graph.get(id.key()).is_none()));
     for item in old.items.iter().filter(|item| is_dropped(item)) {
         let mut removed = removed_item(old, item);
         let successor = by_path
@@ -146,8 +144,7 @@ fn note_removals(
                         .is_some_and(|parent| old.children(parent).any(|(_, pool)| is_dropped(pool))))
         }
     };
-    let earlier =
-        record.awaited.iter().copied().filter(|key| graph.index_of(lazuli_api::ItemKey(*key)).is_some());
+    let earlier = record.awaited.iter().copied().filter(|key| graph.index_of(ItemKey(*key)).is_some());
     let awaited: BTreeSet<u64> =
         graph.items.iter().filter(is_awaited).map(|item| item.id.key().0).chain(earlier).collect();
     record.awaited = if record.removed.is_empty() { Vec::new() } else { awaited.into_iter().collect() };
@@ -174,7 +171,7 @@ fn refusal(
         Problem::new(
             "",
             format!(
-                "this would delete a {noun}; if you mean it, list it in allowDestroy (--allow-destroy {path})"
+                "this would delete the {noun} {path}; if you mean it, list it in allowDestroy (--allow-destroy {path})"
             ),
         )
     })
@@ -186,6 +183,29 @@ fn is_protected(item: &Item) -> bool {
 
 fn protected(item: &Item) -> Problem {
     Problem::new("", format!("{} has `protect: true`; lift that in an apply of its own", item.path))
+}
+
+/// A cluster takes its pools along, and another stack may protect one of them.
+pub(crate) fn check_others<'a>(
+    current: &Tracked,
+    record: &StackRecord,
+    users: impl Fn(&ArmId) -> Vec<&'a Tracked>,
+) -> Result<(), Error> {
+    let is_deleting = record.stack.as_ref().is_some_and(Stack::is_deleting);
+    let goes =
+        |item: &Item| is_deleting || record.removed.iter().any(|removed| removed.id == item.id.as_str());
+    let clusters =
+        current.graph.items.iter().filter(|item| item.kind == Kind::ManagedCluster && item.rules.delete);
+    for cluster in clusters.filter(|cluster| current.may_exist(cluster) && goes(cluster)) {
+        for other in users(&cluster.id) {
+            let is_inside = |item: &&Item| item.id.parent().as_ref() == Some(&cluster.id);
+            if let Some(pool) = other.graph.items.iter().filter(|item| is_protected(item)).find(is_inside) {
+                let message = format!("the stack {} has `protect: true` on {}", other.name(), pool.path);
+                return Err(Error::new(ErrorCode::Protected, message));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// `None` if the stack is already being deleted.

@@ -1,6 +1,6 @@
 //! What stacks have to do with each other: who may create an id, and who uses it.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use lazuli_api::{ItemKey, v1::Rules};
 
@@ -11,9 +11,18 @@ use super::{StackName, Tracked};
 #[derive(Debug, Default)]
 pub(crate) struct Claims {
     grants: HashMap<ItemKey, StackName>,
-    users: HashMap<ItemKey, BTreeSet<StackName>>,
-    /// Every id that a stack declares, names, or has something inside.
+    users: HashMap<ItemKey, BTreeMap<StackName, Use>>,
     used_by: HashMap<StackName, HashSet<ItemKey>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Use {
+    /// The manifest declares the id, names it, or has something inside it.
+    Lasting,
+    /// Something that the stack is removing is still inside the id, or names it.
+    Ending,
+    /// The stack is removing the id itself, and so cares who else uses it.
+    Removing,
 }
 
 fn may_claim(rules: &Rules) -> bool {
@@ -32,38 +41,37 @@ impl Claims {
         }
     }
 
-    /// Takes in a stack's new record, or its end. Gives the other stacks that this may affect.
+    /// Takes in a stack's new state, or its end. Gives the other stacks that this may affect.
     pub fn update(&mut self, name: &StackName, stack: Option<&Tracked>) -> BTreeSet<StackName> {
-        let (mut used, mut kept) = (HashSet::new(), HashSet::new());
-        if let Some(stack) = stack {
-            let items = stack.graph.items.iter().map(|item| (&item.id, &item.rules));
-            for (id, rules) in items.chain(stack.removals.iter().map(|removal| (&removal.id, &removal.rules)))
-            {
-                used.extend(id.lineage().map(|id| id.key()));
-                kept.extend(may_claim(rules).then(|| id.key()));
-            }
-            let references = stack.graph.items.iter().flat_map(|item| &item.references);
-            used.extend(references.flat_map(|id| id.lineage()).map(|id| id.key()));
-        }
+        let uses = stack.map(uses).unwrap_or_default();
+        let declared = stack.iter().flat_map(|stack| &stack.graph.items).map(|item| (&item.id, &item.rules));
+        let removed =
+            stack.iter().flat_map(|stack| &stack.removals).map(|removal| (&removal.id, &removal.rules));
+        let kept: HashSet<ItemKey> =
+            declared.chain(removed).filter(|(_, rules)| may_claim(rules)).map(|(id, _)| id.key()).collect();
 
         let mut affected = BTreeSet::new();
         let before = self.used_by.remove(name).unwrap_or_default();
-        for key in before.union(&used) {
-            let users = self.users.entry(*key).or_default();
-            let has_changed =
-                if used.contains(key) { users.insert(name.clone()) } else { users.remove(name) };
-            if !kept.contains(key) && self.grants.get(key) == Some(name) {
+        for key in before.iter().filter(|key| !uses.contains_key(key)).chain(uses.keys()) {
+            let (users, now) = (self.users.entry(*key).or_default(), uses.get(key).copied());
+            let was = match now {
+                Some(now) => users.insert(name.clone(), now),
+                None => users.remove(name),
+            };
+            let is_released = !kept.contains(key) && self.grants.get(key) == Some(name);
+            if is_released {
                 self.grants.remove(key);
-                affected.extend(users.iter().cloned());
-            } else if has_changed {
-                affected.extend(self.grants.get(key).cloned());
+            }
+            if is_released || was != now {
+                let concerned = users.iter().filter(|(_, using)| is_released || **using != Use::Lasting);
+                affected.extend(concerned.map(|(user, _)| user.clone()));
             }
             if users.is_empty() {
                 self.users.remove(key);
             }
         }
-        if !used.is_empty() {
-            self.used_by.insert(name.clone(), used);
+        if !uses.is_empty() {
+            self.used_by.insert(name.clone(), uses.into_keys().collect());
         }
         affected.remove(name);
         affected
@@ -80,7 +88,25 @@ impl Claims {
         self.grants.get(&key).filter(|holder| *holder != asking)
     }
 
-    pub fn other_user(&self, key: ItemKey, asking: &StackName) -> Option<&StackName> {
-        self.users.get(&key)?.iter().find(|user| *user != asking)
+    pub fn other_users(&self, key: ItemKey, asking: &StackName, how: Use) -> Vec<&StackName> {
+        let users = self.users.get(&key).into_iter().flatten();
+        users.filter(|(user, using)| *user != asking && **using == how).map(|(user, _)| user).collect()
     }
+}
+
+fn uses(stack: &Tracked) -> HashMap<ItemKey, Use> {
+    let mut uses: HashMap<ItemKey, Use> =
+        stack.removals.iter().map(|removal| (removal.id.key(), Use::Removing)).collect();
+    for removal in &stack.removals {
+        let key = removal.id.key();
+        let may_be_ours =
+            stack.assigned.contains_key(&key) && stack.answer(key).is_none_or(|standing| standing.owned);
+        if may_be_ours {
+            let above = removal.id.lineage().skip(1).map(|id| id.key());
+            uses.extend(above.chain(removal.references.iter().copied()).map(|key| (key, Use::Ending)));
+        }
+    }
+    let ids = stack.graph.items.iter().flat_map(|item| item.references.iter().chain([&item.id]));
+    uses.extend(ids.flat_map(|id| id.lineage()).map(|id| (id.key(), Use::Lasting)));
+    uses
 }

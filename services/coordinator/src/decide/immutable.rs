@@ -2,7 +2,7 @@
 
 use lazuli_api::{
     ErrorCode, Graph, Item, Reason,
-    v1::{Error, Problem, Stack, inputs::Spec},
+    v1::{Error, OperationOutcome, Problem, Stack, Standing, Verb, inputs::Spec},
 };
 
 use super::Tracked;
@@ -16,6 +16,13 @@ fn fixed_fields(item: &Item) -> Vec<(&'static str, String)> {
         }
         _ => Vec::new(),
     }
+}
+
+/// Whether Azure has rejected the declared values, or has others, as on an adopted resource.
+fn is_correctable(standing: &Standing) -> bool {
+    let was_rejected = |last: &OperationOutcome| last.verb() == Verb::Create && last.failure.is_some();
+    standing.reason == Reason::Mismatch.to_string()
+        || standing.last_operation.as_ref().is_some_and(was_rejected)
 }
 
 pub(super) fn check(current: &Tracked, stack: &Stack, graph: &Graph) -> Result<(), Error> {
@@ -39,11 +46,7 @@ pub(super) fn check(current: &Tracked, stack: &Stack, graph: &Graph) -> Result<(
         let Some(old) = current.graph.get(new.id.key()).filter(|old| current.may_exist(old)) else {
             continue;
         };
-        // A value that Azure does not have, as on an adopted resource, can be corrected.
-        if current
-            .answer(new.id.key())
-            .is_some_and(|standing| standing.reason == Reason::Mismatch.to_string())
-        {
+        if current.answer(new.id.key()).is_some_and(is_correctable) {
             continue;
         }
         let advice =

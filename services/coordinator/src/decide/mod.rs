@@ -11,7 +11,7 @@ mod tests;
 mod tracked;
 mod view;
 
-pub(crate) use claims::Claims;
+pub(crate) use claims::{Claims, Use};
 pub(crate) use fold::conditions;
 pub(crate) use plan::{Plan, plan};
 pub(crate) use tracked::{StackName, Tracked};

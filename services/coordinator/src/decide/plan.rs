@@ -139,6 +139,7 @@ impl<'a> Planner<'a> {
         Inputs {
             id: item.id.to_string(),
             owner: self.stack.owner(),
+            stack_uid: self.stack.stack().uid().to_owned(),
             rules: Some(item.rules.clone()),
             location: self.stack.stack().spec.as_ref().map(|spec| spec.location.clone()).unwrap_or_default(),
             tags: item.tags.clone(),

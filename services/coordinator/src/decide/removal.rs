@@ -8,7 +8,7 @@ use lazuli_api::{
 };
 
 use super::{
-    Tracked,
+    Tracked, Use,
     plan::Planner,
     tracked::Removal,
     view::{Progress, Wait},
@@ -56,16 +56,33 @@ pub(super) fn plan<'a>(planner: &mut Planner<'a>, live: &[Progress], leaving: &m
         after = after_no_pool;
     }
 
+    // Azure may have an item in another subnet than its manifest says, as after a move that failed.
+    let waits_for_a_subnet = |index: usize| {
+        let chain = std::iter::successors(Some(index), |index| running_cluster(*index).or(after[*index]));
+        chain.take(removals.len()).any(|index| removals[index].kind == Kind::Subnet)
+    };
+    let may_be_in_a_subnet =
+        |kind| matches!(kind, Kind::NetworkInterface | Kind::ManagedCluster | Kind::AgentPool);
+    let users_remain =
+        open.iter().any(|index| may_be_in_a_subnet(removals[*index].kind) && !waits_for_a_subnet(*index));
+
     let mut awaited = planner.stack.record().awaited.iter().filter_map(|key| graph.index_of(ItemKey(*key)));
     let unready =
         awaited.find(|index| !live[*index].is_ready()).map(|index| Wait::For(&graph.items[index].path));
     for &index in &open {
         let removal = &removals[index];
         let earlier = running_cluster(index).or(after[index]).map(|other| Wait::Gone(&removals[other].path));
-        let wait = planner.stack.stack().is_paused().then_some(Wait::Paused).or(unready).or(earlier);
         let cluster = cluster_of(index).and_then(|cluster| planner.stack.answer(removals[cluster].id.key()));
         let cause = reason_to_stay(planner, removal, cluster);
+        // Two stacks that are deleted together must not leave what they share behind.
+        let ending =
+            planner.claims.other_users(removal.id.key(), &planner.name, Use::Ending).first().copied();
+        let stack = ending.filter(|_| cause.is_none() && removal.kind.is_container()).map(Wait::Stack);
+        let wait =
+            planner.stack.stack().is_paused().then_some(Wait::Paused).or(unready).or(earlier).or(stack);
         let inputs = Inputs {
+            may_hold_ours: removal.kind == Kind::Subnet && users_remain,
+            stack_uid: planner.stack.stack().uid().to_owned(),
             id: removal.id.to_string(),
             goal: if cause.is_some() { Goal::Release } else { Goal::Delete }.into(),
             owner: planner.stack.owner(),
@@ -92,8 +109,19 @@ fn reason_to_stay(planner: &Planner, removal: &Removal, cluster: Option<&Standin
     if !removal.kind.is_container() {
         return None;
     }
-    if let Some(user) = planner.claims.other_user(removal.id.key(), &planner.name) {
+    if let Some(user) = planner.claims.other_users(removal.id.key(), &planner.name, Use::Lasting).first() {
         return stay(Reason::InUse, format!("the stack {user} refers to it"));
+    }
+    // A group's list of contents lags, so what we know to be inside counts too.
+    let has_stayed = |inside: &&Removal| {
+        let end = planner.stack.answer(inside.id.key()).filter(|end| end.phase() == Phase::Left);
+        end.is_some_and(|end| !inside.rules.existing && end.reason != Reason::Unreadable.to_string())
+            && inside.id.parent().as_ref() == Some(&removal.id)
+    };
+    if removal.kind == Kind::ResourceGroup
+        && let Some(inside) = planner.stack.removals.iter().find(has_stayed)
+    {
+        return stay(Reason::NotEmpty, format!("it holds what this stack may not delete: {}", inside.id));
     }
     let mut items = planner.stack.graph.items.iter();
     let user = items.find(|item| item.references.iter().any(|id| id.lineage().any(|id| id == removal.id)))?;

@@ -35,6 +35,7 @@ pub(crate) struct Removal {
     pub kind: Kind,
     pub rules: Rules,
     pub needs: Vec<ItemKey>,
+    pub references: Vec<ItemKey>,
 }
 
 impl StackName {
@@ -59,6 +60,7 @@ pub(crate) fn removed_item(graph: &Graph, item: &Item) -> RemovedItem {
         id: item.id.to_string(),
         rules: Some(Rules { ignore: Vec::new(), ..item.rules.clone() }),
         needs: item.needs.iter().map(|need| graph.items[*need].id.key().0).collect(),
+        references: item.references.iter().flat_map(ArmId::lineage).map(|id| id.key().0).collect(),
     }
 }
 
@@ -71,6 +73,7 @@ impl Removal {
             id,
             rules: item.rules.clone().unwrap_or_default(),
             needs: item.needs.iter().copied().map(ItemKey).collect(),
+            references: item.references.iter().copied().map(ItemKey).collect(),
         })
     }
 }

@@ -7,6 +7,8 @@ use lazuli_api::{
     v1::{Phase, ResourceStatus, Standing},
 };
 
+use super::StackName;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Progress<'a> {
     /// Its inputs have not been sent yet.
@@ -22,6 +24,8 @@ pub(crate) enum Wait<'a> {
     For(&'a str),
     /// For the item at this path to go.
     Gone(&'a str),
+    /// For another stack to finish removing what it has here.
+    Stack(&'a StackName),
     Paused,
 }
 
@@ -74,6 +78,10 @@ impl View<'_> {
             }
             Progress::Blocked(Wait::Gone(path)) => {
                 waits(Reason::WaitingForDependency, Some(path), format!("waiting for {path} to go"));
+            }
+            Progress::Blocked(Wait::Stack(stack)) => {
+                let message = format!("waiting for the stack {stack} to remove what it has here");
+                waits(Reason::WaitingForDependency, Some(&stack.to_string()), message);
             }
             Progress::Blocked(Wait::Paused) => waits(Reason::Paused, None, "the stack is paused".into()),
             _ if is_down => {

@@ -11,7 +11,7 @@ use tracing::Span;
 
 use super::{Coordinator, Entry};
 use crate::decide::{
-    StackName,
+    StackName, Use,
     admit::{self, Apply},
 };
 
@@ -170,6 +170,12 @@ impl Coordinator {
             }
         };
         let Some(mut record) = record else { return Ok(false) };
+        if let Some(current) = current {
+            admit::check_others(current, &record, |id| {
+                let users = self.claims.other_users(id.key(), name, Use::Lasting);
+                users.into_iter().filter_map(|user| Some(&self.stacks.get(user)?.tracked)).collect()
+            })?;
+        }
         record.last_event = event.or(record.last_event);
         record.traceparent = trace::current().unwrap_or_default();
         if is_apply {

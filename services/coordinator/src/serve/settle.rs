@@ -50,6 +50,10 @@ impl Coordinator {
         for stray in entry.tracked.forget_strays() {
             purge_events(&self.bus, entry.tracked.stack().uid(), Some(stray)).await?;
         }
+        if !entry.tracked.removals.is_empty() {
+            self.unsettled
+                .extend(self.claims.update(name, Some(&entry.tracked)).into_iter().map(|name| (name, None)));
+        }
         self.claims.grant(&entry.tracked);
         let outcome = Outcome::of(plan(&entry.tracked, &self.claims), entry, &self.down);
         let Outcome { dispatch, status, ended, resources } = outcome;

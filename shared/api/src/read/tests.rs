@@ -118,6 +118,7 @@ fn each_mistake_is_one_problem_that_names_its_cause() {
         ("name: work", "name: system", "duplicate: spec.managedClusters[0].agentPools[0]"),
         ("name: db", "name: ../db", "must be `@`"),
         ("- name: main\n", cycle, "a cycle"),
+        ("- name: main\n", "- name: main\n      extraProperties: {Subnets: []}\n", "resources of their own"),
         (
             "valueFrom: networkInterfaces/bastion",
             "valueFrom: virtualNetworks/main",

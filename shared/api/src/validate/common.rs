@@ -48,6 +48,17 @@ pub(super) fn item<M: Name>(scope: &mut Scope, item: &Item, adopt: bool, managem
         );
     }
 
+    // Writing one of these lists would delete whatever it leaves out, whoever made that.
+    let children: &[&str] = match item.kind {
+        Kind::VirtualNetwork => &["subnets", "virtualNetworkPeerings"],
+        Kind::ManagedCluster => &["agentPoolProfiles"],
+        _ => &[],
+    };
+    let raw = item.extra_properties.iter().flat_map(|extra| extra.fields.keys());
+    for key in raw.filter(|key| children.iter().any(|list| list.eq_ignore_ascii_case(key))) {
+        scope.report(&format!("extraProperties.{key}"), "these are resources of their own, not properties");
+    }
+
     let message = descriptor::<M>();
     for (index, path) in item.rules.ignore.iter().enumerate() {
         let first = path.split('.').next().unwrap_or_default();

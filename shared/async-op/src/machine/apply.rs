@@ -13,7 +13,7 @@ use super::{Action, DOUBT, MAX_REPAIRS, Machine, READ_LAG, Write, standing::list
 use crate::{
     Declaration, Failure, Found,
     fields::Difference,
-    marks,
+    marks::{self, Memory},
     resource::{State, etag, is_stopped},
 };
 
@@ -41,11 +41,12 @@ impl Machine {
     }
 
     pub(super) fn mark(&self, found: &Found) -> Mark {
-        if self.item.rules.existing {
-            Mark::None
-        } else {
-            marks::read(&self.item, found, self.standing.owned)
-        }
+        let memory = match (self.standing.owned, self.record.was_reset) {
+            (true, _) => Memory::Ours,
+            (false, true) => Memory::Lost,
+            (false, false) => Memory::NotOurs,
+        };
+        if self.item.rules.existing { Mark::None } else { marks::read(&self.item, found, memory) }
     }
 
     pub(super) fn whose(&self, mark: &Mark) -> String {

@@ -164,7 +164,9 @@ impl Machine {
     }
 
     pub fn step(&mut self, event: Event, now: Time) -> Action {
-        self.standing.nudge = self.nudge;
+        if !matches!(event, Event::Observed(Err(_))) {
+            self.standing.nudge = self.nudge;
+        }
         match event {
             Event::Observed(Ok(observation)) => self.observed(*observation, now),
             Event::Observed(Err(failure)) | Event::Inspected(Err(failure), _) => {

@@ -197,10 +197,11 @@ impl Machine {
     pub(super) fn follow_by_reading(&mut self, found: &Found, now: Time) -> Option<Action> {
         let operation = self.record.operation.as_ref()?;
         let (verb, age) = (operation.verb(), now.since(Time(operation.started_at)));
+        // Past its deadline a delete, of this item or of its parent, is worth sending.
+        let is_in_the_way = self.is_removing() || self.pace == Pace::Hold;
         let may_be_hidden = self.item.is_hidden_while_created() || !operation.unanswered;
         match found.resource.as_ref().map(State::of) {
-            // Past its deadline a delete is worth sending, as it displaces what is stuck.
-            Some(State::Running(_)) if !(self.is_removing() && age >= self.item.deadline()) => {
+            Some(State::Running(_)) if !(is_in_the_way && age >= self.item.deadline()) => {
                 return Some(self.keep_waiting(None, now));
             }
             None if verb == Verb::Create && may_be_hidden && age < DOUBT => {

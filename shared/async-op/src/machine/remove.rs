@@ -1,15 +1,24 @@
 //! Deciding from a read what an item that is being removed needs.
 
+use std::time::Duration;
+
 use lazuli_api::{
     ArmId, Kind, Mark, Reason, Time,
-    v1::{Agreement, Cause, Goal, Phase, Verb},
+    v1::{Agreement, Cause, Goal, Pace, Phase, Verb},
 };
 use serde_json::Value;
 
 use super::{Action, DOUBT, MAX_REPAIRS, Machine, Write, apply::unchanged};
-use crate::{Found, fields::writable, marks, resource::State};
+use crate::{
+    Found,
+    fields::writable,
+    marks,
+    resource::{State, is_stopped},
+};
 
 const MAX_NAMED_CONTENTS: usize = 3;
+/// Well past the three minutes for which Azure may hold a NIC after its VM has gone.
+const IN_USE_PATIENCE: Duration = Duration::from_mins(10);
 
 impl Machine {
     pub(super) fn remove(&mut self, found: Found, now: Time) -> Action {
@@ -39,50 +48,71 @@ impl Machine {
             );
         }
         self.record.unseen_write = None;
+
+        let cause = self.reason_to_stay(&found);
+        let is_frozen = [&found.resource, &found.parent].into_iter().flatten().any(is_stopped);
+        if let Some(cause) = cause.as_ref().filter(|_| is_frozen && self.pace == Pace::Run) {
+            return self.leave_marked(cause, "the cluster is stopped");
+        }
         if let Some(action) = self.hold_back(&found, "it is to be removed", now) {
             return action;
         }
+        match cause {
+            Some(cause) => self.release(cause, resource, now),
+            None if self.item.kind.is_container() => Action::Inspect(resource.clone()),
+            None => self.delete(resource, now),
+        }
+    }
 
+    fn reason_to_stay(&self, found: &Found) -> Option<Cause> {
         // Both must agree, so that one wrong field cannot delete.
         if self.item.inputs.goal() != Goal::Delete || !self.item.rules.delete {
-            self.release(self.item.inputs.release_cause.clone().unwrap_or_default(), resource, now)
-        } else if self.item.kind.is_container() {
-            Action::Inspect(resource.clone())
-        } else {
-            self.inspected(&[], resource, now)
+            return Some(self.item.inputs.release_cause.clone().unwrap_or_default());
         }
+        let pools = found.parent.as_ref()?["properties"]["agentPoolProfiles"].as_array()?;
+        let system: Vec<&Value> = pools.iter().filter(|pool| pool["mode"] == "System").collect();
+        let is_last = matches!(system[..], [only] if only["name"] == self.item.id.name());
+        is_last.then(|| cause(Reason::InUse, "its cluster stays, and has no other System pool".into()))
     }
 
     /// All of ours that was inside has gone by now, so whatever is left is somebody else's, or was
     /// meant to stay.
     pub(super) fn inspected(&mut self, contents: &[ArmId], resource: &Value, now: Time) -> Action {
-        if contents.is_empty() {
-            self.record.leaving = None;
-            return self.begin(
-                Verb::Delete,
-                Write::Delete { precondition: unchanged(resource) },
-                Vec::new(),
-                now,
-            );
-        }
+        let Some(first) = contents.first() else {
+            return match self.lasting_use(now) {
+                Some(cause) => self.release(cause, resource, now),
+                None => self.delete(resource, now),
+            };
+        };
         // A cluster's nodes may be listed in their subnet for a while after it has gone, and cannot
         // be read to find out.
         let is_unconfirmed =
             self.item.kind == Kind::Subnet && contents.iter().all(|id| Kind::of(id).is_none());
-        let message = format!("it is in use by {}", contents[0]);
-        let waited = self
-            .standing
-            .since
-            .filter(|_| self.standing.message == message)
-            .map(|since| now.since(Time(since)));
-        if is_unconfirmed && waited.is_none_or(|waited| waited < DOUBT) {
-            self.standing.since = self.standing.since.filter(|_| waited.is_some());
+        let message = format!("it is in use by {first}");
+        let since = self.standing.since.filter(|_| self.standing.message == message);
+        if self.item.inputs.may_hold_ours
+            || (is_unconfirmed && since.is_none_or(|since| now < Time(since) + DOUBT))
+        {
+            self.standing.since = since;
             return self.wait(Phase::Deleting, Reason::Busy, message, now);
         }
         let named: Vec<&str> = contents.iter().take(MAX_NAMED_CONTENTS).map(ArmId::as_str).collect();
         let more = if contents.len() > named.len() { " and more" } else { "" };
         let message = format!("it holds what this stack may not delete: {}{more}", named.join(", "));
-        self.release(Cause { reason: Reason::NotEmpty.to_string(), message }, resource, now)
+        self.release(cause(Reason::NotEmpty, message), resource, now)
+    }
+
+    /// A busy subnet's body may leave its users out, so that only the refusal tells of them.
+    fn lasting_use(&self, now: Time) -> Option<Cause> {
+        let error =
+            self.standing.last_error.as_ref().filter(|error| error.code == "InUseSubnetCannotBeDeleted")?;
+        let has_lasted = now >= Time(self.record.failing_since?) + IN_USE_PATIENCE;
+        (has_lasted && !self.item.inputs.may_hold_ours).then(|| cause(Reason::NotEmpty, error.to_string()))
+    }
+
+    fn delete(&mut self, resource: &Value, now: Time) -> Action {
+        self.record.leaving = None;
+        self.begin(Verb::Delete, Write::Delete { precondition: unchanged(resource) }, Vec::new(), now)
     }
 
     fn release(&mut self, cause: Cause, resource: &Value, now: Time) -> Action {
@@ -90,16 +120,25 @@ impl Machine {
             return self.finish(Phase::Left, cause.reason, cause.message);
         }
         if self.record.repairs >= MAX_REPAIRS {
-            return self.finish(
-                Phase::Left,
-                cause.reason,
-                format!("{}; its owner mark keeps coming back", cause.message),
-            );
+            return self.leave_marked(&cause, "something puts it back");
+        }
+        let is_hopeless =
+            self.record.leaving.is_some() && self.standing.stalled && self.record.failures >= MAX_REPAIRS;
+        if let Some(error) = self.standing.last_error.as_ref().filter(|_| is_hopeless) {
+            return self.leave_marked(&cause, &format!("Azure refuses the write: {error}"));
         }
         self.record.leaving = Some(cause);
         let mut body = writable(resource);
         marks::remove(self.item.kind, &mut body);
         self.begin(Verb::Update, Write::Put { body, precondition: unchanged(resource) }, Vec::new(), now)
+    }
+
+    fn leave_marked(&mut self, cause: &Cause, why: &str) -> Action {
+        self.finish(
+            Phase::Left,
+            cause.reason.clone(),
+            format!("{}; its owner mark stays, as {why}", cause.message),
+        )
     }
 
     /// A recent write may yet appear, and ending the deletion now would leak it.
@@ -111,4 +150,8 @@ impl Machine {
         }
         self.finish(Phase::Gone, String::new(), String::new())
     }
+}
+
+fn cause(reason: Reason, message: String) -> Cause {
+    Cause { reason: reason.to_string(), message }
 }

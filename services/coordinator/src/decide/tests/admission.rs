@@ -67,3 +67,28 @@ fn nothing_that_may_exist_is_replaced_but_a_rejected_value_can_be_corrected() {
         assert!(world.stack.removals.iter().all(|removal| !removal.rules.delete), "{path}");
     }
 }
+
+#[test]
+fn a_value_that_failed_a_create_can_be_corrected_while_the_retry_runs() {
+    let mut world = World::new(SHOP);
+    world.run_but(&[LINK]);
+    world.report(LINK, Phase::Failed, "Failed");
+    let key = world.assignment(LINK).0;
+    world.stack.absorb(key, Standing { owned: true, ..world.stack.answer(key).unwrap().clone() }, u64::MAX);
+    let other = "/subscriptions/s/resourceGroups/g/providers/Microsoft.Network/virtualNetworks/other";
+    let corrected = edited("virtualNetwork: main", &format!("virtualNetwork: {other}"));
+    assert_eq!(code(world.apply(&corrected, &[])), "accepted");
+    assert_eq!(code(World::ready(SHOP).apply(&corrected, &[])), "Immutable");
+}
+
+#[test]
+fn another_stacks_protected_pool_protects_the_cluster() {
+    let mut shop = World::ready(SHOP);
+    let record = admit::delete(&shop.stack, Time(0)).unwrap().unwrap();
+    for (text, is_refused) in
+        [(SHOP.to_owned(), false), (edited("name: work,", "name: mine, protect: true,"), true)]
+    {
+        let blog = shop.neighbour(&text);
+        assert_eq!(admit::check_others(&shop.stack, &record, |_| vec![&blog.stack]).is_err(), is_refused);
+    }
+}

@@ -61,6 +61,15 @@ impl World {
         world
     }
 
+    /// A ready stack named `blog`, which takes the claims over.
+    fn neighbour(&mut self, text: &str) -> Self {
+        let mut blog = Self { claims: std::mem::take(&mut self.claims), ..Self::default() };
+        let manifest = text.replace("name: shop\n  namespace", "name: blog\n  namespace");
+        blog.store(admit::create(request(&manifest, &[]), "prod", "other".into(), Time(0)).unwrap());
+        blog.run();
+        blog
+    }
+
     fn store(&mut self, record: lazuli_api::v1::StackRecord) {
         self.stack.set_record(record);
         self.claims.update(&self.stack.name(), Some(&self.stack));
@@ -79,6 +88,7 @@ impl World {
 
     /// Sends what the plan says, and gives the paths that now await an answer.
     fn dispatch(&mut self) -> Vec<String> {
+        self.claims.update(&self.stack.name(), Some(&self.stack));
         let dispatch = plan(&self.stack, &self.claims).dispatch;
         self.stack.assigned.extend(dispatch.into_iter().map(|(key, _, assignment)| (key, assignment)));
         let views = plan(&self.stack, &self.claims).views;
@@ -111,7 +121,7 @@ impl World {
             reason: reason.into(),
             message: if is_failed { "Boom: no".into() } else { String::new() },
             outputs: [("privateIpAddress".into(), "10.20.0.10".into())].into(),
-            owned: !is_failed && phase != Phase::Unmanaged,
+            owned: !matches!(phase, Phase::Failed | Phase::Unmanaged | Phase::Gone | Phase::Left),
             stalled: is_failed,
             agreement: if reason.is_empty() { Agreement::Same } else { Agreement::Different }.into(),
             last_operation: Some(lazuli_api::v1::OperationOutcome {

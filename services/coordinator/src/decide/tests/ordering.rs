@@ -88,10 +88,7 @@ fn a_pool_that_depends_on_a_user_of_its_cluster_does_not_deadlock_the_deletion()
 #[test]
 fn an_id_goes_to_one_stack_and_what_another_uses_is_not_deleted() {
     let mut shop = World::ready(SHOP);
-    let mut blog = World { claims: std::mem::take(&mut shop.claims), ..World::default() };
-    let manifest = edited("name: shop\n  namespace", "name: blog\n  namespace");
-    blog.store(admit::create(request(&manifest, &[]), "prod", "other".into(), Time(0)).unwrap());
-    blog.run();
+    let blog = shop.neighbour(SHOP);
     assert_eq!(blog.assignment(NIC).1.inputs.as_ref().unwrap().granted_to, "prod.default.shop");
 
     // As a restarted coordinator would, and in the order least kind to the holder.
@@ -112,4 +109,42 @@ fn what_stood_on_a_resource_that_somebody_deleted_is_read_again() {
     let recreated = Standing { disappearances: 1, ..world.stack.answer(key).unwrap().clone() };
     world.stack.absorb(key, recreated, u64::MAX);
     assert_eq!(world.dispatch(), [LINK, DB, RECORD]);
+}
+
+#[test]
+fn a_stack_waits_for_a_user_that_is_being_deleted_too() {
+    let mut shop = World::ready(SHOP);
+    let subnet = &shop.assignment(SUBNET).1.inputs.as_ref().unwrap().id;
+    let head = SHOP.split("  virtualNetworks:").next().unwrap().replace("shop-rg", "blog-rg");
+    let mut blog = shop.neighbour(&format!("{head}  networkInterfaces: [{{name: guest, subnet: {subnet}}}]"));
+    blog.delete();
+    blog.dispatch();
+
+    std::mem::swap(&mut shop.claims, &mut blog.claims);
+    shop.delete();
+    assert!(!shop.run().concat().contains(&SUBNET.to_owned()));
+    blog.succeed("networkInterfaces/guest");
+    assert_eq!(shop.claims.update(&blog.stack.name(), Some(&blog.stack)), [shop.stack.name()].into());
+    assert_eq!(shop.run(), [[SUBNET], [VNET], [GROUP]]);
+    assert_eq!([SUBNET, VNET, GROUP].map(|path| shop.goal(path)), [Goal::Delete; 3]);
+}
+
+#[test]
+fn a_subnet_is_told_while_anything_of_ours_may_still_be_in_it() {
+    let mut world = World::ready(&edited(", subnet: main/nodes}", "}"));
+    world.delete();
+    let may_hold_ours = |world: &World| world.assignment(SUBNET).1.inputs.as_ref().unwrap().may_hold_ours;
+    world.run_but(&[CLUSTER, SUBNET]);
+    assert!(may_hold_ours(&world));
+    world.run_but(&[SUBNET]);
+    assert!(!may_hold_ours(&world));
+}
+
+#[test]
+fn a_group_stays_with_an_item_that_stayed_whatever_azure_lists() {
+    let mut world =
+        World::ready(&edited("      tags: {role: jump}", "      managementPolicies: [Observe, Create]"));
+    world.delete();
+    world.run();
+    assert_eq!(world.goal(GROUP), Goal::Release);
 }

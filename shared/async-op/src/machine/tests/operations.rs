@@ -301,3 +301,25 @@ fn a_resource_that_somebody_deleted_is_made_again_and_a_change_of_ours_is_no_dri
     assert!(is_write(&bench.read(None)));
     assert!(bench.standing().last_drift.as_ref().unwrap().deleted && bench.standing().disappearances == 1);
 }
+
+#[test]
+fn a_held_item_gives_up_an_endless_operation_and_with_it_the_lock() {
+    let mut bench = Bench::creating(NIC);
+    bench.assignment.set_pace(Pace::Hold);
+    bench.nudge();
+    while !bench.standing().stalled {
+        bench.poll(Ok(status("InProgress")));
+    }
+    bench.read(Some(bench.ours(1, "Updating")));
+    assert!(!bench.machine.is_operating());
+}
+
+#[test]
+fn a_reconcile_is_answered_only_by_a_read_that_works() {
+    let mut bench = Bench::ready(NIC);
+    bench.nudge();
+    bench.step(Event::Observed(Err(silence().into())));
+    assert_eq!(bench.standing().nudge, 0);
+    bench.read(Some(bench.ours(1, "Succeeded")));
+    assert_eq!(bench.standing().nudge, 1);
+}

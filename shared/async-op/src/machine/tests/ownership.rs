@@ -65,13 +65,18 @@ fn a_vnet_marks_only_the_subnets_that_we_will_make() {
     live["properties"]["subnets"] = json!([{"name": "THEIRS"}]);
     let Action::Write(Write::Put { body, .. }) = vnet.read(Some(live)) else { panic!() };
 
-    // With no record at all, as after the loss of the store.
-    for (name, phase) in [("s", "Ready"), ("theirs", "Unmanaged")] {
+    // After the loss of the store the stack has a new uid. With the old one, somebody beat us to it.
+    for (name, uid, phase) in [("s", "new", "Ready"), ("theirs", "new", "Unmanaged"), ("s", "", "Unmanaged")]
+    {
         let mut bench = Bench::new(&format!("{VNET}/subnets/{name}"));
+        bench.edit(|inputs| inputs.stack_uid = uid.into());
         bench.parent = Some(body.clone());
         bench.read(Some(bench.foreign(1, "Succeeded")));
         assert_eq!(bench.shows().0, phase);
     }
+    vnet.edit(|inputs| inputs.stack_uid = "new".into());
+    vnet.restart(OperationRecord::default());
+    assert!(!is_write(&vnet.read(Some(body))), "recovery writes nothing");
 }
 
 #[test]
@@ -151,4 +156,61 @@ fn a_subnet_is_left_for_a_user_that_cannot_be_read_only_if_that_stays_listed() {
     }
     assert_eq!(bench.shows(), ("Left", "NotEmpty"));
     assert!(bench.now.since(began) >= DOUBT);
+}
+
+#[test]
+fn a_subnet_waits_for_our_own_items_however_long_they_take() {
+    let mut bench = Bench::new(SUBNET);
+    bench.edit(adopting);
+    let subnet = bench.foreign(1, "Succeeded");
+    bench.read(Some(subnet.clone()));
+    bench.edit(|inputs| inputs.may_hold_ours = true);
+    bench.remove(Goal::Delete);
+    let nic = Item::example(NIC, None).unwrap().id;
+    for _ in 0..200 {
+        bench.read(Some(subnet.clone()));
+        bench.step(Event::Inspected(Ok(vec![nic.clone()]), subnet.clone()));
+    }
+    assert_eq!(bench.shows(), ("Deleting", "Busy"));
+
+    // Azure may leave a subnet's users out of its body, and refuse all the same.
+    bench.edit(|inputs| inputs.may_hold_ours = false);
+    while !bench.standing().is_finished() {
+        bench.read(Some(subnet.clone()));
+        if is_write(&bench.step(Event::Inspected(Ok(Vec::new()), subnet.clone()))) {
+            bench.step(Event::Written(Err(refusal(400, "InUseSubnetCannotBeDeleted"))));
+        }
+    }
+    assert_eq!(bench.shows(), ("Left", "NotEmpty"));
+}
+
+#[test]
+fn the_last_system_pool_of_a_cluster_that_stays_is_let_go() {
+    for (other_mode, is_deleted) in [("User", false), ("System", true)] {
+        let mut bench = Bench::ready(POOL);
+        bench.remove(Goal::Delete);
+        let profiles = json!([{"name": "p", "mode": "System"}, {"name": "other", "mode": other_mode}]);
+        bench.parent = Some(json!({"properties": {"agentPoolProfiles": profiles}}));
+        let Action::Write(write) = bench.read(Some(bench.ours(1, "Succeeded"))) else { panic!() };
+        assert_eq!(matches!(write, Write::Delete { .. }), is_deleted);
+    }
+}
+
+#[test]
+fn a_mark_that_cannot_be_taken_off_does_not_hold_the_deletion_up() {
+    let mut stopped = Bench::ready(CLUSTER);
+    stopped.remove(Goal::Release);
+    let mut cluster = stopped.ours(1, "Succeeded");
+    cluster["properties"]["powerState"] = json!({"code": "Stopped"});
+    assert!(!is_write(&stopped.read(Some(cluster))));
+
+    let mut locked = Bench::ready(CLUSTER);
+    locked.remove(Goal::Release);
+    while is_write(&locked.read(Some(locked.ours(1, "Succeeded")))) {
+        locked.step(Event::Written(Err(refusal(409, "ScopeLocked"))));
+    }
+    for bench in [stopped, locked] {
+        assert_eq!(bench.shows(), ("Left", "Retained"));
+        assert!(bench.standing().message.contains("its owner mark stays"));
+    }
 }
