@@ -112,16 +112,18 @@ fn reason_to_stay(planner: &Planner, removal: &Removal, cluster: Option<&Standin
     if let Some(user) = planner.claims.other_users(removal.id.key(), &planner.name, Use::Lasting).first() {
         return stay(Reason::InUse, format!("the stack {user} refers to it"));
     }
-    // A group's list of contents lags, so what we know to be inside counts too.
-    let has_stayed = |inside: &&Removal| {
-        let end = planner.stack.answer(inside.id.key()).filter(|end| end.phase() == Phase::Left);
-        end.is_some_and(|end| !inside.rules.existing && end.reason != Reason::Unreadable.to_string())
-            && inside.id.parent().as_ref() == Some(&removal.id)
-    };
-    if removal.kind == Kind::ResourceGroup
-        && let Some(inside) = planner.stack.removals.iter().find(has_stayed)
-    {
-        return stay(Reason::NotEmpty, format!("it holds what this stack may not delete: {}", inside.id));
+    // Azure's lists lag, and do not show what links to a vnet, so what we have left counts too.
+    for other in &planner.stack.removals {
+        let end = planner.stack.answer(other.id.key()).filter(|end| end.phase() == Phase::Left);
+        let Some(end) = end.filter(|_| !other.rules.existing) else { continue };
+        let is_inside =
+            removal.kind == Kind::ResourceGroup && other.id.parent().as_ref() == Some(&removal.id);
+        if is_inside && end.reason != Reason::Unreadable.to_string() {
+            return stay(Reason::NotEmpty, format!("it holds what this stack may not delete: {}", other.id));
+        }
+        if end.reason == Reason::Retained.to_string() && other.references.contains(&removal.id.key()) {
+            return stay(Reason::InUse, format!("{} stays, and refers to it", other.path));
+        }
     }
     let mut items = planner.stack.graph.items.iter();
     let user = items.find(|item| item.references.iter().any(|id| id.lineage().any(|id| id == removal.id)))?;

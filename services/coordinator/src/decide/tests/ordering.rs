@@ -141,10 +141,11 @@ fn a_subnet_is_told_while_anything_of_ours_may_still_be_in_it() {
 }
 
 #[test]
-fn a_group_stays_with_an_item_that_stayed_whatever_azure_lists() {
+fn what_holds_an_item_that_stayed_stays_whatever_azure_lists() {
     let mut world =
         World::ready(&edited("      tags: {role: jump}", "      managementPolicies: [Observe, Create]"));
     world.delete();
     world.run();
-    assert_eq!(world.goal(GROUP), Goal::Release);
+    assert_eq!([SUBNET, VNET, GROUP].map(|path| world.goal(path)), [Goal::Release; 3]);
+    assert_eq!(world.goal(ZONE), Goal::Delete);
 }
