@@ -11,5 +11,6 @@ mod events;
 mod failures;
 mod lifecycle;
 mod ownership;
+mod recordings;
 mod running;
 mod updates;

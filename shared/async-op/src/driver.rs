@@ -168,8 +168,8 @@ impl<H: Host> Driver<'_, H> {
     }
 }
 
-/// `None` for [`Action::Rest`].
-async fn perform(
+/// Carries out one action, and gives the event for the machine; `None` for [`Action::Rest`].
+pub async fn perform(
     arm: &Arm,
     service: &dyn ResourceService,
     machine: &Machine,

@@ -13,7 +13,7 @@ mod marks;
 mod resource;
 mod testing;
 
-pub use driver::{Host, drive};
+pub use driver::{Host, drive, perform};
 pub use failure::Failure;
 pub use fields::{Compare, Declaration, Field, Removal, sparse};
 pub use item::{InvalidItem, Item};

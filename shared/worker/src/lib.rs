@@ -57,6 +57,10 @@ impl Worker {
         Self { responder: Some(Arc::new(responder)), ..self }
     }
 
+    pub fn resources(&self) -> &dyn ResourceService {
+        self.resources.as_ref()
+    }
+
     /// The whole `main` of the service's own binary.
     pub fn main(self, about: &'static str) -> ExitCode {
         let program = self.resources.service().program();

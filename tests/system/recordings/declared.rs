@@ -1,0 +1,157 @@
+//! The item that would have asked for what a recorded request did, and the service that keeps it.
+
+use async_trait::async_trait;
+use lazuli_api::{
+    ArmId, Kind, Service,
+    v1::{self, Inputs, Rules, inputs::Spec},
+};
+use lazuli_arm::Arm;
+use lazuli_async_op::{Declaration, Description, Failure, Found, Item, ResourceService};
+use lazuli_worker::Worker;
+use serde_json::{Value, json};
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}
+
+fn entries(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn count(value: &Value) -> Option<u32> {
+    value.as_u64().map(|count| count.try_into().unwrap())
+}
+
+/// With the fields of `request` that a manifest can say.
+pub fn item(id: &ArmId, request: &Value) -> Item {
+    let tags = request["tags"].as_object().or(request["properties"]["tags"].as_object());
+    let inputs = Inputs {
+        id: id.to_string(),
+        owner: "prod.default.shop".into(),
+        rules: Some(Rules { create: true, update: true, delete: true, ..Rules::default() }),
+        location: text(&request["location"]),
+        tags: tags.into_iter().flatten().map(|(key, value)| (key.clone(), text(value))).collect(),
+        spec: spec(id, &request["properties"]),
+        ..Inputs::default()
+    };
+    inputs.try_into().unwrap()
+}
+
+fn spec(id: &ArmId, properties: &Value) -> Option<Spec> {
+    Some(match Kind::of(id)? {
+        Kind::ResourceGroup => return None,
+        Kind::VirtualNetwork => Spec::VirtualNetwork(v1::VirtualNetwork {
+            address_prefixes: entries(&properties["addressSpace"]["addressPrefixes"])
+                .iter()
+                .map(text)
+                .collect(),
+            ..Default::default()
+        }),
+        Kind::Subnet => Spec::Subnet(v1::Subnet {
+            address_prefix: text(&properties["addressPrefix"]),
+            ..Default::default()
+        }),
+        Kind::NetworkInterface => Spec::NetworkInterface(interface(properties)),
+        Kind::PrivateDnsZone => Spec::PrivateDnsZone(Default::default()),
+        Kind::VirtualNetworkLink => Spec::Link(v1::VirtualNetworkLink {
+            virtual_network: text(&properties["virtualNetwork"]["id"]),
+            ..Default::default()
+        }),
+        Kind::RecordSet => {
+            let record_type = id.segments().nth(8)?.to_uppercase();
+            let member = [("A", "ipv4Address"), ("AAAA", "ipv6Address")]
+                .into_iter()
+                .find(|(name, _)| *name == record_type)?
+                .1;
+            let records = entries(&properties[format!("{}Records", record_type.to_lowercase())]);
+            let values = records.iter().map(|record| text(&record[member])).collect();
+            Spec::RecordSet(v1::RecordSet {
+                r#type: record_type,
+                ttl: count(&properties["ttl"]),
+                values,
+                ..Default::default()
+            })
+        }
+        Kind::ManagedCluster => Spec::ManagedCluster(v1::ManagedCluster {
+            kubernetes_version: text(&properties["kubernetesVersion"]),
+            ..Default::default()
+        }),
+        Kind::AgentPool => Spec::AgentPool(v1::AgentPool {
+            mode: text(&properties["mode"]),
+            vm_size: text(&properties["vmSize"]),
+            count: count(&properties["count"]),
+            subnet: text(&properties["vnetSubnetID"]),
+            kubernetes_version: text(&properties["orchestratorVersion"]),
+            auto_scaling: (properties["enableAutoScaling"] == true).then(|| v1::AutoScaling {
+                min_count: count(&properties["minCount"]),
+                max_count: count(&properties["maxCount"]),
+            }),
+            ..Default::default()
+        }),
+    })
+}
+
+/// The properties of a NIC's primary IP configuration.
+pub fn primary(properties: &Value) -> &Value {
+    let all = entries(&properties["ipConfigurations"]);
+    let primary =
+        all.iter().find(|configuration| configuration["properties"]["primary"] == true).or(all.first());
+    primary.map_or(&Value::Null, |configuration| &configuration["properties"])
+}
+
+fn interface(properties: &Value) -> v1::NetworkInterface {
+    let primary = primary(properties);
+    let is_static = text(&primary["privateIPAllocationMethod"]).eq_ignore_ascii_case("Static");
+    v1::NetworkInterface {
+        subnet: text(&primary["subnet"]["id"]),
+        private_ip_address: if is_static { text(&primary["privateIPAddress"]) } else { String::new() },
+        dns_servers: entries(&properties["dnsSettings"]["dnsServers"]).iter().map(text).collect(),
+        enable_ip_forwarding: properties["enableIPForwarding"].as_bool(),
+        accelerated_networking: properties["enableAcceleratedNetworking"].as_bool(),
+        ..Default::default()
+    }
+}
+
+/// The recorded clients set no owner mark, so it is put where Azure would have kept it.
+pub fn mark(item: &Item, body: &mut Value) {
+    let tags = match item.kind {
+        _ if !body["id"].is_string() => return,
+        Kind::Subnet => return,
+        Kind::RecordSet => &mut body["properties"]["metadata"],
+        Kind::AgentPool => &mut body["properties"]["tags"],
+        _ => &mut body["tags"],
+    };
+    tags["lazuli_owner"] = item.owner().mark(&item.id).into();
+}
+
+/// The real service of a kind. For a type of record that manifests lack, it declares only the mark.
+pub struct Keeper(Worker);
+
+impl Keeper {
+    pub fn of(kind: Kind) -> Self {
+        Self(match kind.service() {
+            Service::Network => lazuli_network::service(),
+            Service::Nic => lazuli_nic::service(),
+            Service::PrivateDns => lazuli_private_dns::service(),
+            Service::ManagedCluster => lazuli_managed_cluster::service(),
+        })
+    }
+}
+
+#[async_trait]
+impl ResourceService for Keeper {
+    fn service(&self) -> Service {
+        self.0.resources().service()
+    }
+
+    async fn declare(&self, arm: &Arm, item: &Item, found: &Found) -> Result<Declaration, Failure> {
+        if item.kind == Kind::RecordSet && item.inputs.spec.is_none() {
+            return Ok(Declaration::new(item, found, json!({}), &[]));
+        }
+        self.0.resources().declare(arm, item, found).await
+    }
+
+    async fn describe(&self, arm: &Arm, item: &Item, resource: &Value) -> Description {
+        self.0.resources().describe(arm, item, resource).await
+    }
+}

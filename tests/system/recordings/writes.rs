@@ -1,0 +1,285 @@
+//! Each recorded write with its polls and the reads after it, as the state machine would meet them.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use lazuli_api::{
+    ArmId, Kind, Time,
+    v1::{Assignment, Goal, OperationRecord, Phase, Standing, Version},
+};
+use lazuli_async_op::{Action, Event, Item, Machine, perform};
+use serde_json::{Value, json};
+
+use super::{
+    declared::{self, Keeper},
+    playback::Playback,
+    reads::credentials,
+    recording::{Exchange, path_of, recordings, say, without_host},
+};
+
+/// What Azure answers while somebody else's operation or resource is in the way, and what is
+/// therefore no failure of the item.
+const IN_THE_WAY: [&str; 7] = [
+    "AnotherOperationInProgress",
+    "CannotDeleteResource",
+    "InUseSubnetCannotBeDeleted",
+    "NicInUse",
+    "PreconditionFailed",
+    "ReferencedResourceNotProvisioned",
+    "RetryableError",
+];
+
+/// How the recording says that a write ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Ending {
+    Refused,
+    Failed,
+    /// The recorded client stopped polling.
+    Unfinished,
+    /// It succeeded, and the recording has no read that shows the result at rest.
+    Unread,
+    Ready,
+    Gone,
+}
+
+struct Episode {
+    at: String,
+    item: Item,
+    write: Exchange,
+    /// The resource as last recorded before the write.
+    before: Option<Value>,
+    polls: Vec<Exchange>,
+    reads: Vec<Exchange>,
+}
+
+fn absent() -> Exchange {
+    Exchange::answering(404, json!({"error": {"code": "ResourceNotFound"}}))
+}
+
+/// `None` while the operation runs.
+fn poll_succeeded(poll: &Exchange, is_location: bool) -> Option<bool> {
+    match poll.response_body["status"].as_str() {
+        Some("Failed" | "Canceled") => Some(false),
+        Some("Succeeded") => Some(true),
+        None if is_location && matches!(poll.status, 200 | 204) => Some(true),
+        None if is_location && matches!(poll.status, 400 | 409 | 412) => Some(false),
+        _ => None,
+    }
+}
+
+impl Episode {
+    fn at(name: &str, exchanges: &[Exchange], index: usize) -> Option<Self> {
+        let write = Some(&exchanges[index]).filter(|write| write.is_write() && write.method != "PATCH")?;
+        let id = write.resource()?;
+        let same = |exchange: &&Exchange| exchange.resource().as_ref() == Some(&id);
+        let before = exchanges[..index].iter().rev().filter(same).find(|exchange| exchange.status < 300);
+
+        // Operation ids come again, so the polls end with the first that is final.
+        let (mut polls, mut end) = (Vec::new(), index + 1);
+        if let Some(path) = write.poll_url().map(path_of) {
+            for (place, poll) in
+                exchanges.iter().enumerate().skip(end).filter(|(_, poll)| path_of(&poll.url) == path)
+            {
+                polls.push(poll.clone());
+                end = place + 1;
+                if poll_succeeded(poll, is_location(write)).is_some() {
+                    break;
+                }
+            }
+        }
+        let undisturbed =
+            exchanges[end..].iter().take_while(|exchange| !(exchange.is_write() && same(exchange)));
+        let reads = undisturbed.filter(same).filter(|read| read.method == "GET" && read.status == 200);
+        // Lazuli would write such a resource again, which the recorded client did not.
+        let has_failed = |read: &&Exchange| {
+            matches!(
+                read.response_body["properties"]["provisioningState"].as_str(),
+                Some("Failed" | "Canceled")
+            )
+        };
+        let reads = reads.take_while(|read| !has_failed(read));
+        Some(Self {
+            at: format!("{name}:{}", index + 1),
+            item: declared::item(&id, &write.request_body),
+            before: before.filter(|before| before.shows_success()).map(|before| before.response_body.clone()),
+            reads: reads.filter(|_| write.method == "PUT").cloned().collect(),
+            write: write.clone(),
+            polls,
+        })
+    }
+
+    fn is_delete(&self) -> bool {
+        self.write.method == "DELETE"
+    }
+
+    /// The reads that follow a success. A reply that is the finished resource serves as one.
+    fn results(&self) -> Vec<Exchange> {
+        let reply = Exchange::answering(200, self.write.response_body.clone());
+        match self.is_delete() {
+            true => vec![absent()],
+            false => {
+                [reply].into_iter().filter(|reply| reply.shows_success()).chain(self.reads.clone()).collect()
+            }
+        }
+    }
+
+    fn ending(&self) -> Ending {
+        let polled = self.polls.last().and_then(|poll| poll_succeeded(poll, is_location(&self.write)));
+        let is_running =
+            |read: &&Exchange| read.response_body["properties"]["powerState"]["code"] != "Stopped";
+        match (self.write.status, polled) {
+            (404, _) if self.is_delete() => Ending::Gone,
+            (400.., _) => Ending::Refused,
+            (_, Some(false)) => Ending::Failed,
+            (_, None) if self.write.poll_url().is_some() => Ending::Unfinished,
+            _ if self.is_delete() => Ending::Gone,
+            _ if self.results().iter().filter(is_running).any(Exchange::shows_success) => Ending::Ready,
+            _ => Ending::Unread,
+        }
+    }
+
+    /// Runs a machine until the recording has no answer for it. `None` if it saw no need to write.
+    async fn play(&self, playback: &Playback, before: Option<Value>) -> Option<Machine> {
+        let (at, id, keeper) = (&self.at, self.item.id.as_str(), Keeper::of(self.item.kind));
+        let serve = |method: &str, url: &str, mut answer: Exchange| {
+            declared::mark(&self.item, &mut answer.response_body);
+            playback.queue(method, url, answer);
+        };
+        let mut machine = self.machine(before.is_some());
+        let first = before.map_or_else(absent, |body| Exchange::answering(200, body));
+        let mut reads = [first].into_iter().chain(self.results());
+        let (mut polls, mut last_answer, mut has_written) = (self.polls.iter(), &self.write, false);
+        let mut poll_url = self.write.poll_url();
+        let (mut now, mut action) = (Time(0), machine.wake());
+        loop {
+            match &action {
+                Action::Rest => {
+                    let is_over = machine.standing().is_ready() || machine.standing().last_error.is_some();
+                    let Some(due) = machine.due().filter(|_| has_written && !is_over) else { break };
+                    let asked =
+                        if machine.is_operating() { last_answer.retry_after() } else { Duration::ZERO };
+                    assert!(due.since(now) >= asked, "{at}: a poll before Retry-After");
+                    (now, action) = (due, machine.wake());
+                    continue;
+                }
+                Action::Observe { shown } => {
+                    let Some(read) = reads.next() else { break };
+                    if shown.is_none() {
+                        serve("GET", id, read);
+                    }
+                    if let Some(parent) = self.item.locking_parent() {
+                        serve(
+                            "GET",
+                            parent.as_str(),
+                            Exchange::answering(200, json!({"id": parent.as_str()})),
+                        );
+                    }
+                }
+                Action::Write(_) => {
+                    assert!(
+                        !std::mem::replace(&mut has_written, true),
+                        "{at}: a second write: {:?}",
+                        machine.record()
+                    );
+                    serve(&self.write.method, id, self.write.clone());
+                }
+                Action::Poll(_) => {
+                    let Some(poll) = polls.next() else { break };
+                    serve("GET", poll_url.unwrap(), poll.clone());
+                    last_answer = poll;
+                }
+                Action::Describe(_) => {
+                    serve("POST", &format!("{id}/listClusterUserCredential"), credentials())
+                }
+                Action::Inspect(resource) => {
+                    action = machine.step(Event::Inspected(Ok(Vec::new()), resource.clone()), now);
+                    continue;
+                }
+            }
+            let is_poll = matches!(action, Action::Poll(_));
+            let event = perform(&playback.arm, &keeper, &machine, action).await.unwrap();
+            let requests = playback.take_requests();
+            if is_poll {
+                assert_eq!(
+                    requests,
+                    [without_host(poll_url.unwrap())],
+                    "{at}: a signed URL must go back whole"
+                );
+                poll_url = last_answer.poll_url().filter(|_| is_location(&self.write)).or(poll_url);
+            }
+            action = machine.step(event, now);
+        }
+        has_written.then_some(machine)
+    }
+
+    fn machine(&self, exists: bool) -> Machine {
+        let mut inputs = self.item.inputs.clone();
+        inputs.set_goal(if self.is_delete() { Goal::Delete } else { Goal::Apply });
+        let version = Some(Version { generation: 1, serial: 1 });
+        // A subnet has no tag, so only a record can say that it is ours.
+        let standing = Standing { owned: exists && self.item.kind == Kind::Subnet, ..Standing::default() };
+        let record = OperationRecord { standing: Some(standing), ..OperationRecord::default() };
+        let assignment = Assignment { version, inputs: Some(inputs), ..Assignment::default() };
+        Machine::resume(assignment, record, Duration::from_mins(5), Time(0)).unwrap()
+    }
+
+    async fn check(&self, playback: &Playback) -> Ending {
+        let stand_in = self.is_delete().then(|| json!({"id": self.item.id.as_str()}));
+        let before = self.before.clone().filter(|_| !self.is_delete()).or(stand_in);
+        // Where the change is to nothing that a manifest can say, the answers are played to a create.
+        let machine = match self.play(playback, before).await {
+            Some(machine) => machine,
+            None => self.play(playback, None).await.unwrap(),
+        };
+
+        let (standing, ending) = (machine.standing(), self.ending());
+        let at = format!("{} should end as {ending:?}: {standing:?}", self.at);
+        assert_eq!(standing.is_ready(), ending == Ending::Ready, "{at}");
+        assert_eq!(standing.phase() == Phase::Gone, ending == Ending::Gone, "{at}");
+        if matches!(ending, Ending::Refused | Ending::Failed) {
+            let answer = if ending == Ending::Refused { &self.write } else { self.polls.last().unwrap() };
+            let code = &standing.last_error.as_ref().expect(&at).code;
+            assert!(answer.error_code().is_none_or(|recorded| recorded == code), "{at}");
+            if IN_THE_WAY.contains(&code.as_str()) {
+                assert_eq!((standing.reason.as_str(), standing.stalled), ("Busy", false), "{at}");
+            }
+        } else {
+            assert_eq!(
+                (machine.is_operating(), &standing.last_error),
+                (ending == Ending::Unfinished, &None),
+                "{at}"
+            );
+        }
+        ending
+    }
+}
+
+fn is_location(write: &Exchange) -> bool {
+    !write.response_headers.contains_key("azure-asyncoperation")
+}
+
+#[tokio::test]
+async fn recorded_writes_end_as_the_recording_says() {
+    let Some(recordings) = recordings("recorded writes") else { return };
+    let (playback, mut endings) = (Playback::start().await, BTreeMap::<Ending, usize>::new());
+    for (name, exchanges) in &recordings {
+        for episode in (0..exchanges.len()).filter_map(|index| Episode::at(name, exchanges, index)) {
+            *endings.entry(episode.check(&playback).await).or_default() += 1;
+        }
+    }
+    say(&format!("recordings: writes served to the state machine: {endings:?}"));
+}
+
+/// Needs no recording: a result that is not what was asked for must not pass.
+#[tokio::test]
+#[should_panic(expected = "a second write")]
+async fn a_result_that_differs_from_the_request_is_caught() {
+    let id = ArmId::group("s", "g").resource("Microsoft.Network/privateDnsZones", "a.b").child("A", "db");
+    let body = |ttl: u32| json!({"id": id.as_str(), "properties": {"ttl": ttl}});
+    let write = Exchange {
+        method: "PUT".into(),
+        url: id.to_string(),
+        request_body: body(60),
+        ..Exchange::answering(201, body(61))
+    };
+    Episode::at("planted", &[write], 0).unwrap().check(&Playback::start().await).await;
+}
