@@ -11,6 +11,7 @@ mod events;
 mod failures;
 mod lifecycle;
 mod ownership;
-mod recordings;
+mod rules;
 mod running;
+mod served;
 mod updates;
