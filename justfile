@@ -6,7 +6,7 @@ default:
 demo:
     cargo run -- up --simulate --once -f examples/shop.yaml
 
-# Run every test
+# Run every Rust test
 test:
     cargo test --workspace
 
@@ -18,6 +18,10 @@ unit:
 system filter="":
     cargo test --workspace --test system --test cli -- {{ quote(filter) }}
 
+# Hold the simulator and Lazuli against Microsoft's Python SDK
+interop:
+    tests/interop/run
+
 # Check formatting and lints
 lint:
     cargo fmt --all --check
@@ -26,3 +30,7 @@ lint:
 # Do all that CI does
 ci:
     .ci/run
+
+# Measure how many requests a second the simulator serves
+bench-sim:
+    cargo bench -p lazuli-arm-sim --bench speed

@@ -65,6 +65,35 @@ impl Azure {
         self.call(Method::POST, &format!("rotate-credentials{cluster}"), None).await;
     }
 
+    /// Gives the policy's id.
+    pub async fn policy(&self, policy: Value) -> u64 {
+        self.call(Method::POST, "policies", Some(policy)).await["id"].as_u64().unwrap()
+    }
+
+    /// Applies a policy to what exists, which must change something.
+    pub async fn remediate(&self, policy: u64) {
+        let changed = self.call(Method::POST, &format!("policies/{policy}/remediate"), None).await;
+        assert!(!list(&changed).is_empty(), "the policy changed nothing");
+    }
+
+    pub async fn clear_policies(&self) {
+        self.call(Method::DELETE, "policies", None).await;
+    }
+
+    pub async fn autoscale(&self, pool: &str, count: u64) {
+        self.call(Method::POST, &format!("autoscale{pool}"), Some(json!({"count": count}))).await;
+    }
+
+    pub async fn auto_upgrade(&self, cluster: &str, version: &str) {
+        let body = json!({"kubernetesVersion": version});
+        self.call(Method::POST, &format!("auto-upgrade{cluster}"), Some(body)).await;
+    }
+
+    /// The operations in progress.
+    pub async fn running(&self) -> Vec<Value> {
+        list(&self.call(Method::GET, "operations", None).await).to_vec()
+    }
+
     pub async fn fault(&self, fault: Value) {
         self.call(Method::POST, "faults", Some(fault)).await;
     }

@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod actors;
 mod api;
 mod cluster;
 mod crashes;

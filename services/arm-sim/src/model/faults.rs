@@ -33,6 +33,15 @@ impl Subject {
         }
     }
 
+    /// Whether it has this type, this name and this part in its path, where each is given.
+    pub fn is(&self, resource_type: &Option<String>, name: &Option<String>, part: &Option<String>) -> bool {
+        let is_name =
+            |name: &String| self.name.as_ref().is_some_and(|own| own.to_lowercase() == name.to_lowercase());
+        name.as_ref().is_none_or(is_name)
+            && part.as_ref().is_none_or(|part| self.path.contains(&part.to_lowercase()))
+            && resource_type.as_ref().map_or(self.resource_type != "token", |wanted| self.has_type(wanted))
+    }
+
     fn has_type(&self, wanted: &str) -> bool {
         let short_type = self.resource_type.rsplit('/').next().unwrap_or_default();
         let is_record_set = short_type == "ALL" || Kind::of(&self.resource_type).0 == Kind::RecordSet;
@@ -66,18 +75,10 @@ pub struct Fault {
 
 impl Fault {
     fn matches(&self, subject: &Subject) -> bool {
-        let is_name = |name: &String| {
-            subject.name.as_ref().is_some_and(|own| own.to_lowercase() == name.to_lowercase())
-        };
         self.poll == subject.poll
             && self.count.is_none_or(|count| self.hits < count)
             && self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(&subject.method))
-            && self.name.as_ref().is_none_or(is_name)
-            && self.path_contains.as_ref().is_none_or(|part| subject.path.contains(&part.to_lowercase()))
-            && match &self.resource_type {
-                Some(wanted) => subject.has_type(wanted),
-                None => subject.resource_type != "token",
-            }
+            && subject.is(&self.resource_type, &self.name, &self.path_contains)
     }
 
     pub fn is_hold(&self) -> bool {
@@ -124,6 +125,13 @@ pub enum Effect {
     CancelOperation {},
     EndlessOperation {},
     Hold {},
+    Lag {
+        reads: Option<u64>,
+        /// In Azure's seconds, so scaled.
+        seconds: Option<f64>,
+        /// Not scaled.
+        ms: Option<Millis>,
+    },
 }
 
 /// When an effect strikes.
@@ -137,6 +145,8 @@ pub enum Stage {
     Outcome,
     /// When an operation starts, keeping it from ending.
     Hold,
+    /// When a resource has been written, making its reads lag.
+    Written,
 }
 
 impl Effect {
@@ -152,10 +162,11 @@ impl Effect {
                 Stage::Outcome
             }
             Self::Hold {} => Stage::Hold,
+            Self::Lag { .. } => Stage::Written,
         }
     }
 
-    /// None for an effect on an operation.
+    /// None for an effect on an operation or on later reads.
     pub fn reply(self, scale: TimeScale) -> Option<Reply> {
         Some(match self {
             Self::Error {
@@ -174,6 +185,7 @@ impl Effect {
                     retry_after: retry_after_ms.or(retry_after.map(|seconds| scale.millis(seconds))),
                     ..injected_error(status, &code, message, details)
                 });
+                response.retry_after = wait_in(&headers).or(response.retry_after);
                 response.headers.extend(headers);
                 Reply::Send(response)
             }
@@ -186,11 +198,22 @@ impl Effect {
             Self::FailOperation { .. }
             | Self::CancelOperation {}
             | Self::EndlessOperation {}
-            | Self::Hold {} => {
+            | Self::Hold {}
+            | Self::Lag { .. } => {
                 return None;
             }
         })
     }
+}
+
+/// The wait that a fault's own headers ask for, unless it is a date.
+fn wait_in(headers: &BTreeMap<String, String>) -> Option<Millis> {
+    [("retry-after-ms", 1), ("x-ms-retry-after-ms", 1), ("retry-after", 1000)].iter().find_map(
+        |(wanted, unit)| {
+            let (_, value) = headers.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
+            value.parse::<Millis>().ok()?.checked_mul(*unit)
+        },
+    )
 }
 
 pub fn injected_error(status: u16, code: &str, message: Option<String>, details: Vec<Value>) -> ArmError {
@@ -229,6 +252,10 @@ impl Faults {
             fault.skip -= 1;
         }
         None
+    }
+
+    pub fn has(&self, stage: Stage) -> bool {
+        self.all.iter().any(|fault| fault.effect.stage() == stage)
     }
 
     pub fn awaits_operation(&self, subject: &Subject) -> bool {

@@ -5,7 +5,7 @@ use super::arm_error::ArmError;
 use super::faults::{Stage, Subject};
 use super::message::{Body, Reply, Request, Response};
 use super::operations::Operation;
-use super::providers::{credentials, skus};
+use super::providers::skus;
 use super::random::guid;
 use super::referee::Exchange;
 use super::route::{self, Route};
@@ -25,14 +25,27 @@ impl Cloud {
         let sequence = self.log.request(request, &subject, client.as_deref().ok(), self.now);
 
         let mut headers = vec![("x-ms-request-id".to_owned(), guid(&mut self.rng))];
+        let mut outdated = Vec::new();
         let mut reply = match (&client, &routed) {
             (Err(error), _) | (_, Err(error)) => Reply::Send(error.clone().into()),
             (Ok(client), Ok((subscription, route))) => {
                 let polled = polled.as_ref().map(|operation| &operation.resource);
                 let call = Call { client, subscription, method: &request.method, route, polled };
+                if let ("PUT" | "PATCH" | "DELETE", Route::Resource(id) | Route::Tags(id)) =
+                    (call.method, route)
+                {
+                    self.review_write(client, id);
+                }
                 match self.throttle.admit(&call, self.now, &mut headers) {
                     Ok(()) => self.with_faults(&subject, |cloud| {
-                        cloud.dispatch(request, route).unwrap_or_else(Response::from)
+                        let serve =
+                            |cloud: &mut Self| cloud.dispatch(request, route).unwrap_or_else(Response::from);
+                        if !matches!(call.method, "GET" | "HEAD") {
+                            return serve(cloud);
+                        }
+                        let response;
+                        (response, outdated) = cloud.lagging(route, serve);
+                        response
                     }),
                     Err(error) => Reply::Send(error.into()),
                 }
@@ -45,6 +58,13 @@ impl Cloud {
         self.log.reply(sequence, &reply);
         if let Ok(client) = &client {
             let response = if let Reply::Send(response) = &reply { Some(response) } else { None };
+            match (route, response) {
+                (_, Some(_)) if !outdated.is_empty() => self.knowledge.mislead(client, outdated),
+                (Some(Route::Resource(id) | Route::Tags(id)), Some(response)) => {
+                    self.learn(client, id, response)
+                }
+                _ => {}
+            }
             let polled = polled.as_ref().map(|operation| operation.id.as_str());
             self.referee.judge(&Exchange { sequence, client, request, polled, response }, self.now);
         }
@@ -84,7 +104,7 @@ impl Cloud {
             ("PATCH", Route::Resource(id)) => self.patch(request, id),
             ("DELETE", Route::Resource(id)) => self.delete(request, id),
             ("GET", Route::List(listing)) => self.list(request, listing),
-            ("POST", Route::Action(id, action)) => credentials::list(self.find(id)?, action),
+            ("POST", Route::Action(id, action)) => self.act(request, id, action),
             (_, Route::Tags(id)) => self.tags(request, id),
             ("GET", Route::Skus) => skus::list(request),
             ("GET", Route::OperationStatus(_) | Route::OperationResult(_)) => self.poll(request, route),

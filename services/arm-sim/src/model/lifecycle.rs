@@ -11,6 +11,9 @@ use super::providers::{Change, group};
 use super::random::guid;
 use super::store::{Resource, SUCCEEDED};
 
+/// How long the gateway takes to learn that a cluster is gone.
+const GATEWAY_LAG_SECONDS: f64 = 10.0;
+
 impl Cloud {
     /// Ends every operation that is due, each at its own time.
     pub(super) fn advance_to(&mut self, now: Millis) {
@@ -80,7 +83,13 @@ impl Cloud {
             (Work::Apply(change), Outcome::Succeeded) => drop(self.apply(id, change, SUCCEEDED)),
             (Work::Remove, Outcome::Succeeded) => match self.obstacle_to_removal(id) {
                 Some(error) => return self.finish_work(id, Work::Remove, Outcome::Failed(error)),
-                None => self.remove_with_contents(id),
+                None => {
+                    self.remove_with_contents(id);
+                    if id.kind == Kind::Cluster {
+                        let until = self.now.saturating_add(self.scale.millis(GATEWAY_LAG_SECONDS));
+                        self.operations.just_deleted.insert(id.key.clone(), (), until, self.now);
+                    }
+                }
             },
             // A group or a DNS resource that could not be deleted is as it was before.
             (Work::Remove, _) if id.kind == Kind::Group || id.kind.is_dns() => {

@@ -5,6 +5,9 @@ use serde_json::Value;
 use super::arm_error::ArmError;
 use super::clock::Millis;
 
+/// Well under the 128 levels that can be parsed, since the state file wraps a body in more.
+const MAX_DEPTH: usize = 64;
+
 #[derive(Clone, Debug, Default)]
 pub struct Request {
     pub method: String,
@@ -36,11 +39,20 @@ impl Request {
 
     pub fn json_object(&self) -> Result<Value, ArmError> {
         let cause = match serde_json::from_slice::<Value>(&self.body) {
+            Ok(value) if depth(&value) > MAX_DEPTH => "it is nested too deeply".to_owned(),
             Ok(value) if value.is_object() => return Ok(value),
             Ok(_) => "it is not an object".to_owned(),
             Err(error) => error.to_string(),
         };
         Err(ArmError::new(400, "InvalidRequestContent", format!("The request content is invalid: {cause}.")))
+    }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        _ => 0,
     }
 }
 

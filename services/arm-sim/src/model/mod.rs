@@ -1,6 +1,7 @@
 //! Azure as a value. [`Cloud::handle`] takes a request and the time and gives a reply; it does no
 //! I/O and reads no clock. Operations end when a later request finds that their time has come.
 
+mod actions;
 mod arm_error;
 mod clock;
 mod control;
@@ -9,10 +10,13 @@ mod faults;
 mod gateway;
 mod id;
 mod json;
+mod knowledge;
+mod lag;
 mod lifecycle;
 mod log;
 mod message;
 mod operations;
+mod policy;
 mod polling;
 mod providers;
 mod random;
@@ -26,6 +30,7 @@ mod tags;
 mod tests;
 mod throttle;
 mod tokens;
+mod upgrade;
 mod writes;
 
 pub use arm_error::ArmError;
@@ -53,6 +58,10 @@ pub struct Cloud {
     tokens: tokens::Tokens,
     throttle: throttle::Throttle,
     faults: faults::Faults,
+    lags: lag::Lags,
+    policies: policy::Policies,
+    upgrades: Vec<upgrade::Upgrade>,
+    knowledge: knowledge::Knowledge,
     referee: referee::Referee,
     log: log::Log,
 }
@@ -70,16 +79,33 @@ impl Cloud {
             tokens: tokens::Tokens::new(settings.token_key),
             throttle: throttle::Throttle::new(settings.scale, settings.throttle),
             faults: faults::Faults::default(),
+            lags: lag::Lags::default(),
+            policies: policy::Policies::default(),
+            upgrades: Vec::new(),
+            knowledge: knowledge::Knowledge::default(),
             referee: referee::Referee::default(),
             log: log::Log::default(),
         }
     }
 
     pub fn handle(&mut self, request: &Request, now: Millis) -> Reply {
+        while let Some((due_at, _)) = self.operations.next_due(now) {
+            self.advance_to(due_at);
+            self.follow_up();
+        }
         self.advance_to(now);
-        match request.path.strip_prefix("/_sim/") {
+        self.follow_up();
+        let reply = match request.path.strip_prefix("/_sim/") {
             Some(path) => Reply::Send(self.control(request, path).unwrap_or_else(Response::from)),
             None => self.serve(request),
-        }
+        };
+        self.follow_up();
+        reply
+    }
+
+    /// What a change, or the passing of time, sets off.
+    fn follow_up(&mut self) {
+        self.continue_upgrades();
+        self.start_lags();
     }
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::arm_error::ArmError;
 use super::clock::Millis;
+use super::expiring::Expiring;
 use super::id::{Kind, ResourceId};
 use super::providers::Change;
 use super::store::keys_under;
@@ -79,10 +80,10 @@ pub enum Work {
     Remove,
 }
 
-/// A vnet shares one lock with its subnets, and a cluster with its pools.
+/// A vnet shares one lock with its subnets and peerings, and a cluster with its pools.
 fn lock_key(id: &ResourceId) -> String {
     match (id.kind, id.parent()) {
-        (Kind::Subnet | Kind::Pool, Some(parent)) => parent.key,
+        (Kind::Subnet | Kind::Peering | Kind::Pool, Some(parent)) => parent.key,
         _ => id.key.clone(),
     }
 }
@@ -95,6 +96,8 @@ pub struct Operations {
     /// The running operations that are neither held nor endless, soonest first.
     schedule: BTreeSet<(Millis, String)>,
     ended: VecDeque<String>,
+    /// The keys of deleted clusters that the gateway still routes to AKS.
+    pub just_deleted: Expiring<String, ()>,
     /// Ids written since the state was last saved. None when it is not kept.
     pub unsaved: Option<BTreeSet<String>>,
 }

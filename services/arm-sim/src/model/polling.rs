@@ -64,7 +64,7 @@ impl Dialect {
     fn of(operation: &Operation) -> Self {
         match operation.resource.kind {
             Kind::Group => Self::Group,
-            Kind::Vnet | Kind::Subnet | Kind::Nic | Kind::Foreign => Self::Network,
+            Kind::Vnet | Kind::Subnet | Kind::Peering | Kind::Nic | Kind::Foreign => Self::Network,
             Kind::Zone | Kind::Link | Kind::RecordSet => Self::Dns,
             Kind::Cluster | Kind::Pool => Self::Aks,
         }
@@ -145,7 +145,7 @@ impl Cloud {
         if let Some(status) = status {
             response = response.with_header(STATUS_HEADER, url(status));
         }
-        if dialect == Dialect::Dns || operation.method == "DELETE" {
+        if dialect == Dialect::Dns || matches!(operation.method.as_str(), "DELETE" | "POST") {
             response = response.with_header(RESULT_HEADER, url(result));
         }
         response
@@ -171,7 +171,8 @@ impl Cloud {
             _ if running => Response::empty(202),
             _ => self.final_result(request, operation),
         };
-        if response.status == 202 {
+        // Network repeats the URLs even in the 204 that ends a deletion.
+        if response.status == 202 || (response.status == 204 && dialect == Dialect::Network) {
             response = self.with_poll_urls(response, request, operation);
         }
         let wait =
@@ -182,7 +183,7 @@ impl Cloud {
     fn final_result(&self, request: &Request, operation: &Operation) -> Response {
         match (operation.outcome.error(), Dialect::of(operation)) {
             (Some(error), _) => error.clone().into(),
-            (None, _) if operation.method != "DELETE" => {
+            (None, _) if matches!(operation.method.as_str(), "PUT" | "PATCH") => {
                 self.get(request, &operation.resource).unwrap_or_else(Response::from)
             }
             (None, Dialect::Group | Dialect::Dns) => Response::empty(200),
@@ -200,12 +201,7 @@ impl Cloud {
                 None => body.set("status", self.aks_stage(operation)),
             }
             // AKS sends such errors with running and successful operations too.
-            if operation.resource.kind == Kind::Pool {
-                body.set(
-                    "error",
-                    json!({"code": "NotLatestOperation", "message": "A newer operation exists."}),
-                );
-            }
+            body.set("error", json!({"code": "NotLatestOperation", "message": "A newer operation exists."}));
         }
         if let Some(error) = operation.ended_at.and(operation.outcome.error()) {
             body.set("error", error.object());
@@ -214,7 +210,7 @@ impl Cloud {
     }
 
     fn aks_stage(&self, operation: &Operation) -> &'static str {
-        let Some(due_at) = operation.due_at.filter(|_| operation.method != "DELETE") else {
+        let Some(due_at) = operation.due_at.filter(|_| operation.method == "PUT") else {
             return "InProgress";
         };
         let elapsed = self.now.saturating_sub(operation.started_at) as f64;

@@ -42,6 +42,9 @@ impl Cloud {
         match self.check_containers(id) {
             // The gateway tracks links itself, and answers without asking about the zone.
             Err(error) if id.kind != Kind::Link || error.code == "ResourceGroupNotFound" => Err(error),
+            _ if self.operations.just_deleted.get(&id.key, self.now).is_some() => {
+                Err(ArmError::aks(404, "NotFound", format!("Could not find the cluster '{}'.", id.name())))
+            }
             _ => Err(provider(id.kind).missing(id)),
         }
     }

@@ -9,7 +9,7 @@ use super::message::{Request, Response};
 /// The first breaches are the ones that explain the rest, so later ones are dropped.
 const BREACHES_KEPT: usize = 10_000;
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Rule {
     EarlyPoll,
@@ -53,6 +53,8 @@ pub struct Referee {
     delays: Expiring<Delayed, ()>,
     /// What the request being served has done wrong so far.
     noted: Vec<(Rule, String)>,
+    /// The rules that it could not know it was breaking.
+    excused: Vec<Rule>,
 }
 
 /// A request and its answer, as the referee sees them.
@@ -69,7 +71,13 @@ pub struct Exchange<'a> {
 impl Referee {
     /// Holds a breach against the request being served, until [`Self::judge`] files it.
     pub fn note(&mut self, rule: Rule, message: String) {
-        self.noted.push((rule, message));
+        if self.noted.iter().all(|(noted, _)| *noted != rule) {
+            self.noted.push((rule, message));
+        }
+    }
+
+    pub fn excuse(&mut self, rule: Rule) {
+        self.excused.push(rule);
     }
 
     pub fn judge(&mut self, exchange: &Exchange<'_>, now: Millis) {
@@ -81,6 +89,8 @@ impl Referee {
         if let Some((allowed_at, ())) = self.delays.get(&this, now) {
             self.note(rule, format!("sent {} ms before Retry-After had passed", allowed_at - now));
         }
+        self.noted.retain(|(rule, _)| !self.excused.contains(rule));
+        self.excused.clear();
         let room = BREACHES_KEPT.saturating_sub(self.breaches.len());
         self.breaches.extend(self.noted.drain(..).take(room).map(|(kind, message)| Breach {
             kind,

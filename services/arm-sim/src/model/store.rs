@@ -36,6 +36,10 @@ impl Resource {
         if self.id.kind == Kind::Nic { self.properties()["ipConfigurations"].items() } else { &[] }
     }
 
+    pub fn is_in(&self, index: &Index) -> bool {
+        self.indexes().contains(index)
+    }
+
     fn indexes(&self) -> Vec<Index> {
         let id = &self.id;
         if id.kind == Kind::Group {
@@ -99,6 +103,9 @@ impl Index {
     }
 }
 
+/// Resources by key, as they were at some time. None stands for absence.
+pub type Versions = BTreeMap<String, Option<Resource>>;
+
 #[derive(Default)]
 pub struct Store {
     resources: BTreeMap<String, Resource>,
@@ -107,6 +114,8 @@ pub struct Store {
     addresses: HashMap<String, BTreeMap<Ipv4Addr, String>>,
     /// Keys written since the state was last saved. None when it is not kept.
     pub unsaved: Option<BTreeSet<String>>,
+    /// What the latest writes replaced. None when no read may lag.
+    pub replaced: Option<Versions>,
 }
 
 impl Store {
@@ -156,25 +165,20 @@ impl Store {
     pub fn insert(&mut self, resource: Resource) {
         let key = resource.id.key.clone();
         self.remove(&key);
-        for index in resource.indexes() {
-            self.indexes.entry(index).or_default().insert(key.clone());
-        }
         for (subnet, address) in resource.addresses() {
             self.addresses.entry(subnet).or_default().insert(address, key.clone());
         }
-        self.resources.insert(key, resource);
+        self.show(resource);
     }
 
     pub fn remove(&mut self, key: &str) -> Option<Resource> {
         if let Some(unsaved) = &mut self.unsaved {
             unsaved.insert(key.to_owned());
         }
-        let resource = self.resources.remove(key)?;
-        for index in resource.indexes() {
-            if self.indexes.get_mut(&index).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                self.indexes.remove(&index);
-            }
+        if let Some(replaced) = &mut self.replaced {
+            replaced.entry(key.to_owned()).or_insert_with(|| self.resources.get(key).cloned());
         }
+        let resource = self.hide(key)?;
         for (subnet, address) in resource.addresses() {
             let Some(taken) = self.addresses.get_mut(&subnet) else { continue };
             if taken.get(&address).is_some_and(|holder| holder == key) {
@@ -192,6 +196,33 @@ impl Store {
             change(&mut resource);
             self.insert(resource);
         }
+    }
+
+    /// Shows other versions for the length of a read, and gives those to put back. It is no write.
+    pub fn exchange(&mut self, versions: Versions) -> Versions {
+        let exchange = |(key, version): (String, Option<Resource>)| {
+            let hidden = self.hide(&key);
+            version.into_iter().for_each(|resource| self.show(resource));
+            (key, hidden)
+        };
+        versions.into_iter().map(exchange).collect()
+    }
+
+    fn show(&mut self, resource: Resource) {
+        for index in resource.indexes() {
+            self.indexes.entry(index).or_default().insert(resource.id.key.clone());
+        }
+        self.resources.insert(resource.id.key.clone(), resource);
+    }
+
+    fn hide(&mut self, key: &str) -> Option<Resource> {
+        let resource = self.resources.remove(key)?;
+        for index in resource.indexes() {
+            if self.indexes.get_mut(&index).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.indexes.remove(&index);
+            }
+        }
+        Some(resource)
     }
 }
 

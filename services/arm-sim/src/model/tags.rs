@@ -54,7 +54,7 @@ impl Cloud {
     pub(super) fn tags(&mut self, request: &Request, id: &ResourceId) -> Result<Response, ArmError> {
         let current: Value =
             members(&self.find(id)?.body["tags"]).map(|(name, value)| (name, value.clone())).collect();
-        if matches!(id.kind, Kind::Subnet | Kind::Pool | Kind::RecordSet) {
+        if matches!(id.kind, Kind::Subnet | Kind::Peering | Kind::Pool | Kind::RecordSet) {
             return Err(ArmError::new(
                 405,
                 "TagsNotSupported",
@@ -64,7 +64,11 @@ impl Cloud {
         let tags = match request.method.as_str() {
             "GET" => current,
             _ => {
-                let tags = changed_tags(request, &current)?;
+                let mut body = json!({"tags": changed_tags(request, &current)?});
+                if let Some(denial) = self.enforce_policies(id, &mut body) {
+                    return Ok(denial);
+                }
+                let tags = body.unset("tags");
                 check(&tags, id.kind)?;
                 self.check_writable(id)?;
                 if tags == current {

@@ -95,10 +95,15 @@ impl Throttle {
         now: Millis,
         headers: &mut Vec<(String, String)>,
     ) -> Result<(), ArmError> {
-        for limit in gateway_limits(call).into_iter().chain(provider_limit(call)) {
+        let provider = provider_limit(call);
+        // Private DNS reports its own count in place of the gateway's.
+        let is_dns = provider.as_ref().is_some_and(|limit| limit.layer == Layer::Dns);
+        for limit in gateway_limits(call).into_iter().chain(provider) {
             let remaining = if self.enabled { self.spend(&limit, now) } else { Ok(limit.size - 1.0) };
             let shown = remaining.unwrap_or(0.0).floor();
-            headers.extend(limit.header().map(|name| (name, shown.to_string())));
+            if !is_dns || limit.layer == Layer::Dns || remaining.is_err() {
+                headers.extend(limit.header().map(|name| (name, shown.to_string())));
+            }
             remaining.map_err(|wait| limit.refusal(wait))?;
         }
         Ok(())
@@ -157,6 +162,7 @@ fn gateway_limits(call: &Call<'_>) -> [Limit; 2] {
     ]
 }
 
+/// DNS documents creates and updates apart; here they share a bucket, which is the stricter reading.
 fn provider_limit(call: &Call<'_>) -> Option<Limit> {
     let subscription = call.subscription;
     let limit = |layer, calls, scope: &str, size: f64, seconds_to_fill: f64| {
@@ -173,7 +179,7 @@ fn provider_limit(call: &Call<'_>) -> Option<Limit> {
         Route::Resource(id) => {
             let zone = || id.parent().map(|zone| zone.key).unwrap_or_default();
             match (id.kind, calls_of(call.method)) {
-                (Kind::Vnet | Kind::Subnet | Kind::Nic, _) => network(),
+                (Kind::Vnet | Kind::Subnet | Kind::Peering | Kind::Nic, _) => network(),
                 (Kind::Zone, "reads") => dns("zone reads", &id.key, 200.0),
                 (Kind::Zone, "deletes") => dns("zone deletes", subscription, 40.0),
                 (Kind::Zone, _) => dns("zone writes", subscription, 40.0),
@@ -183,14 +189,16 @@ fn provider_limit(call: &Call<'_>) -> Option<Limit> {
                 (Kind::Link, "reads") => dns("link reads", &zone(), 100.0),
                 (Kind::Link, "deletes") => dns("link deletes", &zone(), 60.0),
                 (Kind::Link, _) => dns("link writes", &zone(), 60.0),
-                (Kind::Cluster | Kind::Pool, "writes") => aks("writes", &id.key, 20.0, 1200.0),
+                (Kind::Cluster | Kind::Pool, _) if call.method == "PUT" => {
+                    aks("writes", &id.key, 20.0, 1200.0)
+                }
                 (Kind::Cluster, "reads") => aks("cluster reads", &id.key, 60.0, 60.0),
                 (Kind::Cluster | Kind::Pool, _) => aks("other calls", subscription, 60.0, 60.0),
                 (Kind::Group | Kind::Foreign, _) => None,
             }
         }
         Route::List(listing) => match (listing.kind, listing.container.as_ref().map(|id| id.key.as_str())) {
-            (Kind::Vnet | Kind::Subnet | Kind::Nic, _) => network(),
+            (Kind::Vnet | Kind::Subnet | Kind::Peering | Kind::Nic, _) => network(),
             (Kind::Zone, None) => dns("zone lists", subscription, 60.0),
             (Kind::Zone, Some(group)) => dns("zone lists", group, 100.0),
             (Kind::RecordSet, Some(zone)) => dns("record lists", zone, 100.0),
@@ -202,7 +210,7 @@ fn provider_limit(call: &Call<'_>) -> Option<Limit> {
         },
         Route::Action(id, _) if id.kind.is_aks() => aks("other calls", subscription, 60.0, 60.0),
         Route::OperationStatus(_) | Route::OperationResult(_) => match call.polled?.kind {
-            Kind::Vnet | Kind::Subnet | Kind::Nic => network(),
+            Kind::Vnet | Kind::Subnet | Kind::Peering | Kind::Nic => network(),
             Kind::Cluster | Kind::Pool => aks("operation reads", subscription, 200.0, 100.0),
             _ => None,
         },

@@ -22,9 +22,12 @@ impl Cloud {
         &mut self,
         request: &Request,
         id: &ResourceId,
-        body: Value,
+        mut body: Value,
     ) -> Result<Response, ArmError> {
         self.check_containers(id)?;
+        if let Some(denial) = self.enforce_policies(id, &mut body) {
+            return Ok(denial);
+        }
         self.check_writable(id)?;
         let checked = self.check_preconditions(request, id).and_then(|()| self.check_echoed_state(id, &body));
         let (change, pace) = match checked.and_then(|()| self.plan(id, body, false)) {
@@ -63,6 +66,7 @@ impl Cloud {
             }
             Pace::Visible { state, seconds } => {
                 let written = self.apply(id, change, state);
+                let written = self.involve_pools(id, state, written);
                 let operation = self.new_operation(&request.method, id, seconds, Work::Settle(written));
                 let operation = self.start_operation(operation);
                 self.accepted(status, request, &operation)

@@ -1,8 +1,10 @@
 //! The control API under `/_sim/`. Its calls need no token and leave no trace in the log.
 
+mod actors;
 mod resources;
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::Cloud;
@@ -19,6 +21,10 @@ fn bad_request(message: impl Into<String>) -> ArmError {
 
 fn not_found(what: &str) -> ArmError {
     ArmError::new(404, "NotFound", format!("There is no {what}."))
+}
+
+fn parse<T: DeserializeOwned>(body: Value) -> Result<T, ArmError> {
+    serde_json::from_value(body).map_err(|error| bad_request(error.to_string()))
 }
 
 fn array<T: Serialize>(items: impl IntoIterator<Item = T>) -> Response {
@@ -51,6 +57,9 @@ impl Cloud {
                 return self.add_fault(hold);
             }
             (_, ["resources", id @ ..]) => return self.control_resources(request, id),
+            (_, ["policies", rest @ ..]) => return self.control_policies(request, rest),
+            ("POST", ["autoscale", id @ ..]) => return self.autoscale(request, id),
+            ("POST", ["auto-upgrade", id @ ..]) => return self.auto_upgrade(request, id),
             ("POST", ["rotate-credentials", id @ ..]) => self.rotate_credentials(id)?,
             ("POST", ["expire-tokens"]) => self.tokens.expire_all(),
             ("DELETE", ["log"]) => self.log.clear(),
@@ -63,6 +72,7 @@ impl Cloud {
             ("POST", ["operations", id, "finish"]) => self.finish_operation(id)?,
             ("DELETE", ["operations", id]) => {
                 self.finish_operation(id)?;
+                self.continue_upgrades();
                 self.operations.remove(id);
             }
             (method, _) => return Err(not_found(&format!("control route {method} /_sim/{path}"))),
@@ -82,16 +92,17 @@ impl Cloud {
     }
 
     fn add_fault(&mut self, body: Value) -> Result<Response, ArmError> {
-        let fault: Fault = serde_json::from_value(body).map_err(|error| bad_request(error.to_string()))?;
+        let fault: Fault = parse(body)?;
         if let Effect::Error { status, .. } | Effect::Html { status } = fault.effect
             && !(200..600).contains(&status)
         {
             return Err(bad_request("'status' must be from 200 to 599."));
         }
-        if fault.poll && matches!(fault.effect.stage(), Stage::Outcome | Stage::Hold) {
-            return Err(bad_request(
-                "An effect on an operation matches the write that starts it, not a poll.",
-            ));
+        if matches!(fault.effect, Effect::Lag { reads: None, seconds: None, ms: None }) {
+            return Err(bad_request("A lag needs 'reads', 'seconds' or 'ms'."));
+        }
+        if fault.poll && matches!(fault.effect.stage(), Stage::Outcome | Stage::Hold | Stage::Written) {
+            return Err(bad_request("This effect matches a write, not a poll."));
         }
         Ok(Response::json(201, json!({"id": self.faults.add(fault)})))
     }
@@ -99,6 +110,7 @@ impl Cloud {
     fn remove_faults(&mut self, list: &str, id: Option<u64>) -> Vec<u64> {
         let removed = self.faults.remove(list == "holds", id);
         self.operations.release(&removed, self.now);
+        self.lags.end_those_of(&removed);
         removed
     }
 

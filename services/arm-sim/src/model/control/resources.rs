@@ -15,7 +15,7 @@ const DEFAULT_LOCATION: &str = "westeurope";
 /// Properties that show child resources rather than the resource's own state.
 const EMBEDDED_CHILDREN: &[&str] = &["subnets", "virtualNetworkPeerings", "agentPoolProfiles"];
 
-fn parse_id(segments: &[&str]) -> Result<ResourceId, ArmError> {
+pub fn parse_id(segments: &[&str]) -> Result<ResourceId, ArmError> {
     ResourceId::from_segments(segments).ok_or_else(|| bad_request("The path must end in a resource id."))
 }
 

@@ -1,17 +1,18 @@
 //! Address prefixes, and the addresses that NICs take from them.
 
-use std::net::Ipv4Addr;
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::IpNet;
 use serde_json::Value;
 
 use crate::model::arm_error::ArmError;
 use crate::model::id::ResourceId;
 use crate::model::json::Json;
-use crate::model::store::{Resource, Store};
+use crate::model::store::{Index, Resource, Store};
 
 /// Azure keeps the first four addresses of a subnet, and the last.
-const RESERVED_AT_START: u32 = 4;
+const RESERVED_AT_START: u128 = 4;
 
 pub fn parse_prefix(prefix: &Value) -> Result<IpNet, ArmError> {
     let refuse = |code, cause| ArmError::network(400, code, format!("The address prefix {prefix} {cause}."));
@@ -42,7 +43,7 @@ pub struct Allocator<'a> {
     store: &'a Store,
     nic: &'a ResourceId,
     /// Given to earlier IP configurations of the same body.
-    given: Vec<Ipv4Addr>,
+    given: Vec<IpAddr>,
 }
 
 impl<'a> Allocator<'a> {
@@ -50,20 +51,23 @@ impl<'a> Allocator<'a> {
         Self { store, nic, given: Vec::new() }
     }
 
-    pub fn take(&mut self, subnet: &Resource, wanted: &str) -> Result<Ipv4Addr, ArmError> {
+    pub fn take(&mut self, subnet: &Resource, wanted: &str, ipv6: bool) -> Result<IpAddr, ArmError> {
         let refuse =
             |code, cause: &str| Err(ArmError::network(400, code, format!("IP address '{wanted}' {cause}.")));
-        let Ok(address) = wanted.parse::<Ipv4Addr>() else {
+        let Some(address) = wanted.parse::<IpAddr>().ok().filter(|address| address.is_ipv6() == ipv6) else {
             return refuse("InvalidIPAddressFormat", "is not a valid address");
         };
-        let Some(net) = ipv4_prefixes(subnet).find(|net| net.contains(&address)) else {
+        let Some(net) = prefixes(subnet, ipv6).find(|net| net.contains(&address)) else {
             return refuse("PrivateIPAddressNotInSubnet", &format!("is not in the range of {}", subnet.id));
         };
-        if !usable(net).contains(&address.to_bits()) {
+        if !usable(net).contains(&bits(address)) {
             return refuse("PrivateIPAddressInReservedRange", "is reserved by Azure");
         }
-        let holder =
-            self.store.addresses_in(&subnet.id).get(&address).filter(|holder| **holder != self.nic.key);
+        let holder = match address {
+            IpAddr::V4(address) => self.store.addresses_in(&subnet.id).get(&address),
+            IpAddr::V6(address) => self.ipv6_holders(subnet).remove(&address),
+        };
+        let holder = holder.filter(|holder| **holder != self.nic.key);
         if let Some(holder) = holder.or(self.given.contains(&address).then_some(&self.nic.key)) {
             return refuse("PrivateIPAddressInUse", &format!("is already allocated to {holder}"));
         }
@@ -71,29 +75,55 @@ impl<'a> Allocator<'a> {
         Ok(address)
     }
 
-    pub fn take_lowest_free(&mut self, subnet: &Resource) -> Result<Ipv4Addr, ArmError> {
-        let taken = self.store.addresses_in(&subnet.id);
-        let free = ipv4_prefixes(subnet).find_map(|net| {
-            // Both run upwards, so one walk finds the first gap.
-            let mut taken =
-                taken.range(Ipv4Addr::from_bits(usable(net).start)..).map(|(address, _)| address).peekable();
-            let mut candidates = usable(net).map(Ipv4Addr::from_bits);
-            candidates.find(|address| taken.next_if_eq(&address).is_none() && !self.given.contains(address))
+    pub fn take_lowest_free(&mut self, subnet: &Resource, ipv6: bool) -> Result<IpAddr, ArmError> {
+        let free = prefixes(subnet, ipv6).find_map(|net| match net {
+            IpNet::V4(_) => {
+                self.first_gap(net, self.store.addresses_in(&subnet.id).keys().map(|&it| it.into()))
+            }
+            IpNet::V6(_) => self.first_gap(net, self.ipv6_holders(subnet).into_keys().map(IpAddr::V6)),
         });
         self.given.extend(free);
         free.ok_or_else(|| {
             ArmError::network(400, "SubnetIsFull", format!("{} has no free address.", subnet.id))
         })
     }
+
+    /// `taken` runs upwards, so one walk finds the gap.
+    fn first_gap(&self, net: IpNet, taken: impl Iterator<Item = IpAddr>) -> Option<IpAddr> {
+        let range = usable(net);
+        let mut taken = taken.skip_while(|&address| bits(address) < range.start).peekable();
+        let mut candidates = usable(net).map(|bits| match net {
+            IpNet::V4(_) => IpAddr::V4(Ipv4Addr::from_bits(bits as u32)),
+            IpNet::V6(_) => IpAddr::V6(Ipv6Addr::from_bits(bits)),
+        });
+        candidates.find(|address| taken.next_if_eq(address).is_none() && !self.given.contains(address))
+    }
+
+    /// IPv6 is rare enough to go without an index.
+    fn ipv6_holders(&self, subnet: &Resource) -> BTreeMap<Ipv6Addr, &'a String> {
+        let held = |nic: &'a Resource| {
+            nic.ip_configurations().iter().filter_map(move |configuration| {
+                Some((configuration["properties"]["privateIPAddress"].text().parse().ok()?, &nic.id.key))
+            })
+        };
+        self.store.list(&Index::Users(subnet.id.key.clone())).flat_map(held).collect()
+    }
 }
 
-fn ipv4_prefixes(subnet: &Resource) -> impl Iterator<Item = Ipv4Net> {
-    subnet_prefixes(&subnet.body).unwrap_or_default().into_iter().filter_map(|net| match net {
-        IpNet::V4(net) => Some(net),
-        IpNet::V6(_) => None,
-    })
+fn prefixes(subnet: &Resource, ipv6: bool) -> impl Iterator<Item = IpNet> {
+    subnet_prefixes(&subnet.body)
+        .unwrap_or_default()
+        .into_iter()
+        .filter(move |net| net.addr().is_ipv6() == ipv6)
 }
 
-fn usable(net: Ipv4Net) -> std::ops::Range<u32> {
-    net.network().to_bits().saturating_add(RESERVED_AT_START)..net.broadcast().to_bits()
+fn bits(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    }
+}
+
+fn usable(net: IpNet) -> std::ops::Range<u128> {
+    bits(net.network()).saturating_add(RESERVED_AT_START)..bits(net.broadcast())
 }

@@ -16,6 +16,38 @@ pub fn busy(id: &ResourceId) -> ArmError {
     ArmError::aks(409, "OperationNotAllowed", message)
 }
 
+pub fn is_stopped(properties: &Value) -> bool {
+    properties["powerState"]["code"] == "Stopped"
+}
+
+/// A stopped cluster can only be started or deleted.
+pub fn check_running(cluster: &Value) -> Result<(), ArmError> {
+    if !is_stopped(cluster) {
+        return Ok(());
+    }
+    Err(ArmError::aks(400, "OperationNotAllowed", "The cluster is not in the Running power state."))
+}
+
+/// Gives the values of open enums Azure's own case. An unknown value stays, as new ones keep coming.
+pub fn recase_known(object: &mut Value, enums: &[(&str, &[&str])]) {
+    for (pointer, names) in enums {
+        if let Some(value) = object.pointer_mut(pointer)
+            && let Some(name) = names.iter().find(|name| name.eq_ignore_ascii_case(value.text()))
+        {
+            *value = (*name).into();
+        }
+    }
+}
+
+/// Adds to the list under `key` the entries that it lacks.
+pub fn add_entries(object: &mut Value, key: &str, entries: &[&str]) {
+    let mut list = object[key].items().to_vec();
+    list.extend(
+        entries.iter().map(|&entry| Value::from(entry)).filter(|it| !object[key].items().contains(it)),
+    );
+    object.set(key, list);
+}
+
 /// An AKS PUT keeps the properties that it omits. An empty string counts as omitted.
 pub fn keep_omitted(old: &Value, properties: &mut Value) {
     for (key, value) in members(old) {

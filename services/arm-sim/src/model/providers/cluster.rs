@@ -24,11 +24,23 @@ const IMMUTABLE: &[&str] = &[
     "/networkProfile/serviceCidr",
     "/networkProfile/dnsServiceIP",
 ];
+const ENUMS: &[(&str, &[&str])] = &[
+    ("/sku/name", &["Base", "Automatic"]),
+    ("/identity/type", &["SystemAssigned", "UserAssigned", "None"]),
+    ("/properties/supportPlan", &["KubernetesOfficial", "AKSLongTermSupport"]),
+    ("/properties/networkProfile/networkPluginMode", &["overlay"]),
+    ("/properties/networkProfile/networkPolicy", &["none", "azure", "calico", "cilium"]),
+    ("/properties/networkProfile/outboundType", &["loadBalancer", "userDefinedRouting", "managedNATGateway"]),
+    ("/properties/autoUpgradeProfile/upgradeChannel", &["none", "patch", "stable", "rapid", "node-image"]),
+];
 
 pub struct Cluster;
 
 impl Provider for Cluster {
     fn plan(&self, write: &Write<'_>, mut body: Value) -> Result<(Change, Pace), ArmError> {
+        if !write.seeding {
+            aks::check_running(write.old_properties())?;
+        }
         body.remove_empty(&["tags"]);
         fill_identity_and_sku(write, &mut body)?;
         let location = body["location"].text().to_owned();
@@ -38,12 +50,20 @@ impl Provider for Cluster {
         fill_properties(write, properties, &location)?;
         aks::check_immutable(write, properties, IMMUTABLE)?;
         let upgrading = settle_version(write, properties)?;
+        aks::recase_known(&mut body, ENUMS);
 
         let mut change = Change::to(body);
         write_pools(write, profiles.items(), &mut change)?;
+        let rescales = |(id, body): &(ResourceId, Value)| {
+            write
+                .store
+                .get(&id.key)
+                .is_some_and(|old| old.properties()["count"] != body["properties"]["count"])
+        };
         let (state, seconds) = match write.existing {
             None => ("Creating", 295.0),
             Some(_) if upgrading => ("Upgrading", 130.0),
+            Some(_) if change.children.iter().any(rescales) => ("Scaling", 130.0),
             Some(_) => ("Updating", 130.0),
         };
         Ok((change, Pace::Visible { state, seconds }))
@@ -59,6 +79,7 @@ impl Provider for Cluster {
         let profiles = view.store.list(&pools_of(&cluster.id)).map(|pool| {
             let mut profile = json!({"name": pool.id.name(), "provisioningState": pool.state});
             profile.merge_patch(pool.properties());
+            pool::show_power(&mut profile, cluster.properties());
             profile
         });
         body.child("properties").set(PROFILES, profiles.collect::<Value>());
@@ -146,8 +167,19 @@ fn fill_properties(write: &Write<'_>, properties: &mut Value, location: &str) ->
         "oidcIssuerProfile": {"enabled": false},
         "resourceUID": format!("{:024x}", rng.u128(..) >> 32),
         "networkProfile": {},
+        "workloadAutoScalerProfile": {},
+        "metricsProfile": {"costAnalysis": {"enabled": false}},
+        "nodeProvisioningProfile": {"mode": "Manual", "defaultNodePools": "Auto"},
+        "bootstrapProfile": {"artifactSource": "Direct"},
     }))?;
     properties.child("servicePrincipalProfile").unset("secret");
+    if properties["httpProxyConfig"].is_object() {
+        aks::add_entries(
+            properties.child("httpProxyConfig"),
+            "noProxy",
+            &["localhost", "127.0.0.1", "konnectivity"],
+        );
+    }
     fill_network_profile(properties.child("networkProfile"))
 }
 
@@ -168,6 +200,9 @@ fn fill_network_profile(profile: &mut Value) -> Result<(), ArmError> {
         "ipFamilies": ["IPv4"],
     }))?;
     profile.fill(&json!({"serviceCidrs": [profile["serviceCidr"]]}))?;
+    if profile["podCidr"].is_string() {
+        profile.fill(&json!({"podCidrs": [profile["podCidr"]]}))?;
+    }
     aks::recase(profile, "networkPlugin", &["azure", "kubenet", "none"])?;
     aks::recase(profile, "loadBalancerSku", &["standard", "basic"])?;
     aks::recase(profile.child("loadBalancerProfile"), "backendPoolType", &["nodeIPConfiguration", "nodeIP"])
@@ -176,7 +211,12 @@ fn fill_network_profile(profile: &mut Value) -> Result<(), ArmError> {
 /// Sets the running version, and says whether it moved. Pools stay where they are.
 fn settle_version(write: &Write<'_>, properties: &mut Value) -> Result<bool, ArmError> {
     let running = Version::running(&write.old_properties()["currentKubernetesVersion"]);
-    let version = Version::resolve(properties["kubernetesVersion"].text(), &[running])?;
+    let wanted = properties["kubernetesVersion"].text();
+    let version = if write.seeding {
+        Version::seeded(wanted, &properties["currentKubernetesVersion"], &[running])?
+    } else {
+        Version::resolve(wanted, &[running])?
+    };
     if !write.seeding && running != Some(version) {
         version.check_no_downgrade_from(running)?;
         version.check_skips_no_minor_from(running)?;

@@ -1,16 +1,19 @@
 //! What differs from one resource type to the next. The shared steps are in `writes` and `reads`.
 
 mod addresses;
-mod aks;
+pub mod aks;
 mod cluster;
 pub mod credentials;
 mod foreign;
 pub mod group;
+mod ip_configurations;
 mod link;
 mod names;
 mod nic;
+mod peering;
 mod pool;
 mod record_set;
+mod references;
 pub mod skus;
 mod subnet;
 pub mod versions;
@@ -79,6 +82,7 @@ pub fn provider(kind: Kind) -> &'static dyn Provider {
         Kind::Group => &group::Group,
         Kind::Vnet => &vnet::Vnet,
         Kind::Subnet => &subnet::Subnet,
+        Kind::Peering => &peering::Peering,
         Kind::Nic => &nic::Nic,
         Kind::Zone => &zone::Zone,
         Kind::Link => &link::Link,

@@ -12,7 +12,7 @@ pub fn check(id: &ResourceId) -> Result<(), ArmError> {
                 && name.chars().all(|c| c.is_alphanumeric() || "_-.()".contains(c))
         }
         Kind::Vnet => name.len() >= 2 && is_network_name(name, 64),
-        Kind::Subnet | Kind::Nic | Kind::Link => is_network_name(name, 80),
+        Kind::Subnet | Kind::Peering | Kind::Nic | Kind::Link => is_network_name(name, 80),
         Kind::Zone => {
             name.len() <= 63 && (2..=34).contains(&name.split('.').count()) && name.split('.').all(is_label)
         }

@@ -23,12 +23,24 @@ const IMMUTABLE: &[&str] = &[
     "/maxPods",
     "/availabilityZones",
 ];
+const ENUMS: &[(&str, &[&str])] = &[
+    ("/osSKU", &["Ubuntu", "AzureLinux", "Windows2019", "Windows2022"]),
+    ("/osDiskType", &["Managed", "Ephemeral"]),
+    ("/type", &["VirtualMachineScaleSets", "VirtualMachines"]),
+    ("/scaleDownMode", &["Delete", "Deallocate"]),
+    ("/scaleSetPriority", &["Regular", "Spot"]),
+    ("/powerState/code", &["Running", "Stopped"]),
+];
+const SPOT_LABEL: &str = "kubernetes.azure.com/scalesetpriority";
 
 pub struct Pool;
 
 impl Provider for Pool {
     fn plan(&self, write: &Write<'_>, mut body: Value) -> Result<(Change, Pace), ArmError> {
         let cluster = write.store.parent(write.id).ok_or_else(|| ArmError::resource_not_found(write.id))?;
+        if !write.seeding {
+            aks::check_running(cluster.properties())?;
+        }
         let properties = body.child("properties");
         fill_and_check(write, properties, cluster.properties())?;
         if !is_system(properties) && write.existing.is_some() {
@@ -37,6 +49,8 @@ impl Provider for Pool {
         let changes = |key: &str| write.old_properties()[key] != properties[key];
         let (state, seconds) = match write.existing {
             None => ("Creating", 207.0),
+            Some(_) if changes("powerState") && aks::is_stopped(properties) => ("Stopping", 35.0),
+            Some(_) if changes("powerState") => ("Starting", 35.0),
             Some(_) if changes("currentOrchestratorVersion") => ("Upgrading", 35.0),
             Some(_) if changes("count") => ("Scaling", 35.0),
             Some(_) => ("Updating", 35.0),
@@ -45,11 +59,14 @@ impl Provider for Pool {
     }
 
     fn plan_delete(&self, store: &Store, _: &Operations, pool: &Resource) -> Result<Option<f64>, ArmError> {
+        store.parent(&pool.id).map_or(Ok(()), |cluster| aks::check_running(cluster.properties()))?;
         check_not_last_system_pool(store, &pool.id).map(|()| Some(18.0))
     }
 
-    fn complete(&self, view: &View<'_>, _: &Resource, body: &mut Value) {
+    fn complete(&self, view: &View<'_>, pool: &Resource, body: &mut Value) {
         aks::rename_etag(view, body);
+        let cluster = view.store.parent(&pool.id).map_or(&Value::Null, Resource::properties);
+        show_power(body.child("properties"), cluster);
     }
 
     fn quote_etag(&self, guid: &str) -> String {
@@ -82,6 +99,14 @@ pub fn is_system(properties: &Value) -> bool {
     properties["mode"] == "System"
 }
 
+/// A pool stops with its cluster, and shows no nodes while it is stopped.
+pub fn show_power(properties: &mut Value, cluster: &Value) {
+    if aks::is_stopped(cluster) || aks::is_stopped(properties) {
+        properties.set("powerState", json!({"code": "Stopped"}));
+        properties.set("count", 0);
+    }
+}
+
 fn check_not_last_system_pool(store: &Store, pool: &ResourceId) -> Result<(), ArmError> {
     let mut siblings = pool.parent().into_iter().flat_map(|cluster| store.list(&pools_of(&cluster)));
     if siblings.any(|other| other.id.key != pool.key && is_system(other.properties())) {
@@ -102,11 +127,17 @@ pub fn fill_and_check(write: &Write<'_>, properties: &mut Value, cluster: &Value
             properties.unset(key);
         }
     }
+    // The 0 that a stopped pool shows is not the size to which it returns.
+    if properties["count"] == 0 && (aks::is_stopped(write.old_properties()) || aks::is_stopped(cluster)) {
+        properties.unset("count");
+    }
     aks::keep_omitted(write.old_properties(), properties);
     properties.check_types(&json!({
         "count": 0, "tags": {}, "nodeLabels": {}, "nodeTaints": [], "availabilityZones": [], "vnetSubnetID": "",
     }))?;
     properties.fill(&defaults(cluster))?;
+    aks::recase_known(properties, ENUMS);
+    settle_priority(properties);
     properties.remove_empty(&["tags", "nodeLabels", "nodeTaints", "availabilityZones"]);
     if let Some(Value::Array(zones)) = properties.get_mut("availabilityZones") {
         zones.sort_by(|one, other| one.text().cmp(other.text()));
@@ -116,11 +147,26 @@ pub fn fill_and_check(write: &Write<'_>, properties: &mut Value, cluster: &Value
     if properties["osType"] == "Windows" && write.id.name().len() > 6 {
         return Err(invalid("The name of a Windows pool can have at most 6 characters."));
     }
+    if aks::is_stopped(properties) && !write.seeding && (is_system(properties) || write.existing.is_none()) {
+        return Err(invalid("Only an existing user pool can be stopped."));
+    }
     tags::check(&properties["tags"], Kind::Pool)?;
     aks::check_immutable(write, properties, IMMUTABLE)?;
     check_references(write, properties)?;
     settle_count(write, properties, sent_bounds)?;
     settle_version(write, properties, cluster)
+}
+
+/// A spot pool gains a label and a taint. Any other forgets the spot settings.
+fn settle_priority(properties: &mut Value) {
+    if properties["scaleSetPriority"] == "Spot" {
+        properties.child("nodeLabels").set(SPOT_LABEL, "spot");
+        aks::add_entries(properties, "nodeTaints", &[&format!("{SPOT_LABEL}=spot:NoSchedule")]);
+    } else {
+        for key in ["scaleSetPriority", "scaleSetEvictionPolicy", "spotMaxPrice"] {
+            properties.unset(key);
+        }
+    }
 }
 
 fn defaults(cluster: &Value) -> Value {
@@ -206,7 +252,12 @@ fn settle_count(write: &Write<'_>, properties: &mut Value, sent_bounds: bool) ->
 fn settle_version(write: &Write<'_>, properties: &mut Value, cluster: &Value) -> Result<(), ArmError> {
     let running = Version::running(&write.old_properties()["currentOrchestratorVersion"]);
     let control_plane = Version::running(&cluster["currentKubernetesVersion"]);
-    let version = Version::resolve(properties["orchestratorVersion"].text(), &[running, control_plane])?;
+    let (wanted, settled) = (properties["orchestratorVersion"].text(), [running, control_plane]);
+    let version = if write.seeding {
+        Version::seeded(wanted, &properties["currentOrchestratorVersion"], &settled)?
+    } else {
+        Version::resolve(wanted, &settled)?
+    };
     if !write.seeding {
         version.check_no_downgrade_from(running)?;
         control_plane.map_or(Ok(()), |control_plane| version.check_fits(control_plane))?;

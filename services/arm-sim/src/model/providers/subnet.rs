@@ -4,16 +4,24 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::addresses::{overlap, subnet_prefixes, vnet_prefixes};
-use super::{Change, Pace, Provider, View, Write};
+use super::{Change, Pace, Provider, View, Write, references};
 use crate::model::arm_error::ArmError;
 use crate::model::id::{Kind, ResourceId};
 use crate::model::json::Json;
 use crate::model::operations::Operations;
-use crate::model::store::{Index, Resource, Store};
+use crate::model::store::{Index, Resource, SUCCEEDED, Store};
 
 /// Azure may leave `ipConfigurations` out of a busy subnet; here it does above this many users.
 const MOST_USERS_LISTED: usize = 1000;
 const LONGEST_IPV4_PREFIX: u8 = 29;
+const REFERENCES: &[&str] = &["networkSecurityGroup", "routeTable", "natGateway"];
+/// Read-only lists of users whose types are not modelled. Only the control API fills them.
+const OTHER_USERS: &[&str] = &[
+    "privateEndpoints",
+    "serviceAssociationLinks",
+    "ipConfigurationProfiles",
+    "applicationGatewayIPConfigurations",
+];
 
 pub struct Subnet;
 
@@ -33,6 +41,13 @@ impl Provider for Subnet {
     }
 
     fn complete(&self, view: &View<'_>, subnet: &Resource, body: &mut Value) {
+        let delegations = body.pointer_mut("/properties/delegations").and_then(Value::as_array_mut);
+        for delegation in delegations.into_iter().flatten() {
+            delegation.set("id", format!("{}/delegations/{}", subnet.id, delegation["name"].text()));
+            delegation.set("etag", self.quote_etag(&subnet.etag));
+            delegation.set("type", "Microsoft.Network/virtualNetworks/subnets/delegations");
+            delegation.child("properties").set("provisioningState", SUCCEEDED);
+        }
         let users = Index::Users(subnet.id.key.clone());
         if (1..=MOST_USERS_LISTED).contains(&view.store.count(&users)) {
             let ids =
@@ -56,12 +71,15 @@ pub fn fill_and_check(
 ) -> Result<Vec<IpNet>, ArmError> {
     let properties = body.child("properties");
     properties.unset("ipConfigurations");
-    properties.check_types(&json!({"addressPrefixes": []}))?;
+    properties.check_types(&json!({"addressPrefixes": [], "serviceEndpoints": []}))?;
+    write.keep_read_only(properties, OTHER_USERS);
+    references::settle(write, properties, write.old_properties(), REFERENCES)?;
     properties.fill(&json!({
         "delegations": [],
         "privateEndpointNetworkPolicies": "Disabled",
         "privateLinkServiceNetworkPolicies": "Enabled",
     }))?;
+    fill_services(write, properties)?;
 
     let refuse = |code, cause: &str| {
         Err(ArmError::network(400, code, format!("Subnet '{}' {cause}.", write.id.name())))
@@ -94,11 +112,40 @@ pub fn fill_and_check(
     Ok(prefixes)
 }
 
+/// Delegations and service endpoints, which Azure completes.
+fn fill_services(write: &Write<'_>, properties: &mut Value) -> Result<(), ArmError> {
+    let mut delegations = Vec::new();
+    for given in properties["delegations"].items() {
+        let (Some(name), Some(service)) =
+            (given["name"].as_str(), given["properties"]["serviceName"].as_str())
+        else {
+            return Err(ArmError::malformed("A delegation needs a name and a serviceName."));
+        };
+        let actions = ["Microsoft.Network/virtualNetworks/subnets/join/action"];
+        delegations.push(json!({"name": name, "properties": {"serviceName": service, "actions": actions}}));
+    }
+    properties.set("delegations", delegations);
+    let region = write.store.parent(write.id).map_or("*", |vnet| vnet.body["location"].text());
+    let endpoints = properties.get_mut("serviceEndpoints").and_then(Value::as_array_mut);
+    for endpoint in endpoints.into_iter().flatten() {
+        if endpoint["service"].text().is_empty() {
+            return Err(ArmError::malformed("A service endpoint needs a service."));
+        }
+        endpoint.fill(&json!({"locations": [region]}))?;
+        endpoint.set("provisioningState", SUCCEEDED);
+    }
+    Ok(())
+}
+
 pub fn check_unused(store: &Store, subnet: &ResourceId) -> Result<(), ArmError> {
+    let properties = store.get(&subnet.key).map_or(&Value::Null, Resource::properties);
+    if let Some(user) = OTHER_USERS.iter().find_map(|list| properties[list].items().first()) {
+        return Err(in_use(subnet, user["id"].text()));
+    }
     store.list(&Index::Users(subnet.key.clone())).next().map_or(Ok(()), |user| Err(in_use(subnet, &user.id)))
 }
 
-pub fn in_use(subnet: &ResourceId, user: &ResourceId) -> ArmError {
+pub fn in_use(subnet: &ResourceId, user: impl std::fmt::Display) -> ArmError {
     let message = format!("Subnet {} is in use by {user} and cannot be deleted.", subnet.name());
     ArmError::network(400, "InUseSubnetCannotBeDeleted", message)
 }

@@ -55,6 +55,13 @@ impl Version {
         resolved.ok_or_else(|| ArmError::aks(400, "K8sVersionNotSupported", message()))
     }
 
+    /// As [`Self::resolve`], but what is seeded may run any version, and may say which in `sent`.
+    pub fn seeded(wanted: &str, sent: &Value, settled: &[Option<Self>]) -> Result<Self, ArmError> {
+        Self::resolve(wanted, &[&[Self::running(sent)], settled].concat()).or_else(|error| {
+            split(wanted).map(|(minor, patch)| Self { minor, patch: patch.unwrap_or(0) }).ok_or(error)
+        })
+    }
+
     pub fn check_no_downgrade_from(self, running: Option<Self>) -> Result<(), ArmError> {
         match running {
             Some(running) if self < running => Err(refused_upgrade(running, self)),

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::addresses::vnet_prefixes;
+use super::peering::{self, PEERINGS};
 use super::{Change, Pace, Provider, View, Write, subnet};
 use crate::model::arm_error::ArmError;
 use crate::model::clock::TimeScale;
@@ -13,7 +14,6 @@ use crate::model::random::guid;
 use crate::model::store::{Index, Resource, Store};
 
 const SUBNETS: &str = "subnets";
-const PEERINGS: &str = "virtualNetworkPeerings";
 
 pub struct Vnet;
 
@@ -40,7 +40,10 @@ impl Provider for Vnet {
             replace_subnets(write, &subnets, &mut change)?;
         }
         if !peerings.is_null() {
-            replace_children(write, PEERINGS, &peerings, &mut change, |_, _| Ok(()))?;
+            let vnet = change.body.clone();
+            replace_children(write, PEERINGS, &peerings, &mut change, |child, body| {
+                peering::fill_and_check(child, body, &vnet)
+            })?;
         }
         let seconds = if write.existing.is_some() { 2.0 } else { 10.0 };
         Ok((change, Pace::Visible { state: "Updating", seconds }))

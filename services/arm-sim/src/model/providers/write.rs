@@ -85,7 +85,7 @@ impl<'a> Write<'a> {
         }
         body.child("properties").unset("provisioningState");
         match self.id.kind {
-            Kind::Subnet | Kind::Pool | Kind::RecordSet => {
+            Kind::Subnet | Kind::Peering | Kind::Pool | Kind::RecordSet => {
                 ["location", "tags"].into_iter().for_each(|key| drop(body.unset(key)))
             }
             Kind::Foreign if self.id.parent().is_some() => drop(body.unset("location")),

@@ -171,3 +171,48 @@ fn a_kubeconfig_is_stable_until_rotated() {
     client.control("POST", &format!("rotate-credentials{CLUSTER}"), Value::Null);
     assert_ne!(list(&mut client, "User").body(), &user);
 }
+
+#[test]
+fn a_deleted_cluster_is_first_missed_by_aks_and_then_by_the_gateway() {
+    let mut client = with_cluster("1.33");
+    let accepted = client.delete(CLUSTER);
+    client.wait(191);
+    let ended = client.poll(&accepted);
+    assert_eq!((ended.body()["status"].text(), ended.error().1), ("Succeeded", "NotLatestOperation"));
+    assert_eq!(client.get(CLUSTER).bare_error(), (404, "NotFound"));
+    client.wait(10);
+    assert_eq!(client.get(CLUSTER).error(), (404, "ResourceNotFound"));
+}
+
+#[test]
+fn enums_are_recased_and_lists_gain_entries_once() {
+    let mut client = with_cluster("1.33");
+    let proxied =
+        json!({"httpProxyConfig": {"noProxy": ["shop"]}, "networkProfile": {"outboundType": "LOADBALANCER"}});
+    let read = client.put_and_finish(
+        CLUSTER,
+        with(properties(proxied), json!({"sku": {"name": "base", "tier": "standard"}})),
+    );
+    assert_eq!(read.body()["sku"], json!({"name": "Base", "tier": "Standard"}));
+    assert_eq!(read.properties()["networkProfile"]["outboundType"], "loadBalancer");
+    assert_eq!(read.properties()["httpProxyConfig"]["noProxy"][1], "localhost");
+    assert_eq!(client.put_and_finish(CLUSTER, read.body().clone()).body(), read.body());
+
+    let spot =
+        client.put_and_finish(POOL, properties(json!({"scaleSetPriority": "spot", "osSKU": "azurelinux"})));
+    assert_eq!(spot.properties()["osSKU"], "AzureLinux");
+    assert_eq!(
+        spot.properties()["nodeTaints"],
+        json!(["kubernetes.azure.com/scalesetpriority=spot:NoSchedule"])
+    );
+    assert_eq!(client.put_and_finish(POOL, spot.body().clone()).body(), spot.body());
+}
+
+#[test]
+fn a_seeded_cluster_may_run_a_version_that_is_no_longer_offered() {
+    let mut client = Client::with_subnet();
+    client
+        .seed(CLUSTER, with(cluster("1.27"), json!({"properties": {"currentKubernetesVersion": "1.27.9"}})));
+    let read = client.put_and_finish(CLUSTER, cluster("1.27"));
+    assert_eq!(read.properties()["currentKubernetesVersion"], "1.27.9");
+}

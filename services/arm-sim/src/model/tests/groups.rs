@@ -32,7 +32,9 @@ fn deleting_a_group_is_followed_by_location_and_takes_its_contents() {
     assert_eq!(running.status, 202);
     assert_ne!(running.header("location"), accepted.header("location"));
     assert_eq!(client.get(GROUP).state(), (200, "Deleting"));
-    assert_eq!(client.put(ZONE, zone()).error(), (409, "ResourceGroupBeingDeleted"));
+    for (id, body) in [(ZONE, zone()), (NIC, nic(None)), (GROUP, json!({"location": "westeurope"}))] {
+        assert_eq!(client.put(id, body).error(), (409, "ResourceGroupBeingDeleted"));
+    }
 
     assert_eq!(client.finish(&accepted).status, 200);
     assert_eq!(client.delete(NIC).error(), (404, "ResourceGroupNotFound"));

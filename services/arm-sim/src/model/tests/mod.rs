@@ -1,9 +1,18 @@
 //! The model's behaviour, driven through [`Cloud::handle`] on a clock that the tests move.
 
+mod actors;
 mod aks;
+mod aks_power;
 mod control;
 mod dns;
 mod gateway;
 mod groups;
 mod harness;
+mod lag;
+mod limits;
+mod malformed;
+mod mutation;
 mod network;
+mod referee;
+mod references;
+mod replay;

@@ -109,7 +109,7 @@ fn a_nic_put_drops_omitted_fields_but_keeps_the_address() {
     let extras = json!({"tags": {"a": "b"}, "properties": {"enableIPForwarding": true}});
     let created = client.put(NIC, with(nic(Some("10.20.0.6")), extras));
     assert_eq!(client.put(NIC, created.body().clone()).body(), created.body());
-    let read = client.put_and_finish(NIC, nic(None));
+    let read = client.put(NIC, nic(None));
     assert_eq!(
         (&read.body()["tags"], &read.properties()["enableIPForwarding"]),
         (&Value::Null, &json!(false))

@@ -1,0 +1,324 @@
+//! Sends one recording's requests to a fresh cloud, in order, and judges the answers.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use serde_json::Value;
+
+use super::super::harness::{Client, sent, settings};
+use super::compare::compare;
+use super::recording::{Answer, Exchange, POLL_HEADERS, is_final, page_key, poll_key, target};
+use super::report::{Report, Verdict};
+use super::rules::{Case, Rule, excuse};
+use super::scope::{Skip, skip};
+use super::seeding::Seeder;
+use crate::model::id::{Kind, ResourceId};
+use crate::model::json::Json;
+use crate::model::operations::{Operation, Outcome};
+use crate::model::providers::provider;
+use crate::model::route::Route;
+use crate::model::store::SUCCEEDED;
+use crate::model::{ArmError, Response, Settings};
+
+/// Longer than any lag that the simulator models. Recordings keep no usable times.
+const SECONDS_PER_EXCHANGE: u64 = 20;
+
+struct Player<'a> {
+    recording: &'a [Exchange],
+    client: Client,
+    seeder: Seeder,
+    /// For each of Azure's poll URLs, the simulator's and its operation.
+    polls: HashMap<String, (String, String)>,
+    /// For each resource and etag of Azure's, the simulator's etag at that moment.
+    etags: HashMap<(String, String), String>,
+    /// Later pages, judged along with their first.
+    pages: HashMap<usize, Verdict>,
+    /// Operations that were ended without a poll saying so.
+    ended_early: HashSet<String>,
+    requested: String,
+    report: Report,
+}
+
+#[derive(Default)]
+struct Judgement {
+    observations: usize,
+    rules: BTreeSet<Rule>,
+    failures: Vec<String>,
+}
+
+pub fn replay(recording: &[Exchange]) -> Report {
+    let mut player = Player {
+        recording,
+        client: Client::with_settings(&Settings { throttle: false, ..settings(1.0) }),
+        seeder: Seeder::default(),
+        polls: HashMap::new(),
+        etags: HashMap::new(),
+        pages: HashMap::new(),
+        ended_early: HashSet::new(),
+        requested: String::new(),
+        report: Report::default(),
+    };
+    for exchange in recording {
+        let client = &mut player.client;
+        client.wait(SECONDS_PER_EXCHANGE);
+        client.token = client.sign_in("client_secret=hush").body()["access_token"].text().to_owned();
+        if !exchange.is_read() {
+            player.requested += &exchange.request_body.to_string();
+        }
+        let verdict = player.play(exchange).unwrap_or_else(Verdict::PassedOver);
+        player.report.verdicts.push(verdict);
+    }
+    player.report
+}
+
+impl Player<'_> {
+    fn play(&mut self, exchange: &Exchange) -> Result<Verdict, Skip> {
+        // Recorders give different operations one URL, so a stale mapping must not outlive a new write.
+        if !exchange.is_read() {
+            for url in POLL_HEADERS.iter().filter_map(|name| exchange.azure.headers.get(*name)) {
+                self.polls.remove(&poll_key(url));
+            }
+        }
+        let route = exchange.route().ok_or(Skip::NotModelled)?;
+        skip(&self.client.cloud, exchange, &route).map_or(Ok(()), Err)?;
+        match &route {
+            Route::Resource(id) => Ok(self.call(exchange, id, true)),
+            Route::Action(id, _) | Route::Tags(id) => Ok(self.call(exchange, id, false)),
+            Route::List(listing) => self.list(exchange, listing.kind, listing.container.as_ref()),
+            _ => self.poll(exchange),
+        }
+    }
+
+    fn call(&mut self, exchange: &Exchange, id: &ResourceId, on_itself: bool) -> Verdict {
+        let mut seeded = self.seeder.prepare(&mut self.client.cloud, exchange, id, on_itself);
+        let (response, judgement) = loop {
+            let response = self.send(exchange, target(&exchange.url), Some(id));
+            let judgement = self.judge(exchange, &(&response).into(), id.kind, Some(id), None);
+            let repeatable = exchange.is_read() || response.status >= 400;
+            if judgement.failures.is_empty() || !repeatable || !self.end_an_operation(Some(id)) {
+                break (response, judgement);
+            }
+        };
+        let (cloud, azure) = (&mut self.client.cloud, &exchange.azure);
+        self.seeder.learn(cloud, exchange, id);
+        if on_itself && judgement.rules.iter().any(|rule| rule.diverges()) {
+            let running = cloud.store.get(&id.key).filter(|_| cloud.operations.holding(id).is_some());
+            let state = running.map_or(SUCCEEDED.to_owned(), |ours| ours.state.clone());
+            let mut body = azure.body.clone();
+            if state == SUCCEEDED {
+                settle(&mut body);
+            }
+            self.seeder.copy(cloud, id, &body, &state);
+            seeded |= response.status >= 400;
+        }
+        if let (Some(etag), Some(ours)) =
+            (azure.body["etag"].as_str().or(azure.body["eTag"].as_str()), self.etag(id))
+        {
+            self.etags.insert((id.key.clone(), etag.to_owned()), ours);
+        }
+        // Azure needed no operation, so nothing may wait for ours.
+        let is_finished = azure.status != 202 && exchange.method != "DELETE" && is_final(azure.state());
+        if let Some(operation) = response.operation.as_ref().filter(|_| is_finished) {
+            self.client.cloud.end_operation(operation, None);
+        }
+        self.file(exchange, judgement, seeded)
+    }
+
+    fn poll(&mut self, exchange: &Exchange) -> Result<Verdict, Skip> {
+        let (url, id) = self.polls.get(&poll_key(&exchange.url)).cloned().ok_or(Skip::NoBeginning)?;
+        let operation = self.client.cloud.operations.get(&id).cloned().ok_or(Skip::NoBeginning)?;
+        let azure = &exchange.azure;
+        let status = azure.body["status"].as_str();
+        // The simulator must foresee a failed precondition. Other failures come from inside Azure.
+        let error = ArmError::network(azure.status.max(400), azure.code(), "Recorded.");
+        let imposed = match status {
+            _ if azure.code() == "PreconditionFailed" || operation.outcome.error().is_some() => None,
+            Some("Failed") => Some(Outcome::Failed(error)),
+            Some("Canceled") => Some(Outcome::Canceled(error)),
+            _ => (!azure.is_success()).then_some(Outcome::Failed(error)),
+        };
+        let seeded = imposed.is_some();
+        if status.map_or(azure.status != 202, is_final) {
+            self.ended_early.remove(&id);
+            self.client.cloud.end_operation(&id, imposed);
+        }
+        let ours = Answer::from(&self.send(exchange, &url, None));
+        let judgement = self.judge(exchange, &ours, operation.resource.kind, None, Some(&id));
+        Ok(self.file(exchange, judgement, seeded))
+    }
+
+    /// Follows each side's own links, and compares the lists whole.
+    fn list(
+        &mut self,
+        exchange: &Exchange,
+        kind: Kind,
+        container: Option<&ResourceId>,
+    ) -> Result<Verdict, Skip> {
+        let position = self.report.verdicts.len();
+        if page_key(&exchange.url).1.is_some() {
+            return self.pages.remove(&position).ok_or(Skip::NoBeginning);
+        }
+        let (mut whole, mut later) = (exchange.clone(), Vec::new());
+        let mut next = exchange.azure.next_link();
+        for (index, page) in self.recording.iter().enumerate().skip(position + 1) {
+            if page.azure.is_success() && next.is_some_and(|link| page_key(link) == page_key(&page.url)) {
+                append(&mut whole.azure, &page.azure);
+                next = page.azure.next_link();
+                later.push(index);
+            }
+        }
+        let cloud = &mut self.client.cloud;
+        let mut seeded = false;
+        if let Some(container) = container {
+            self.seeder.prepare(cloud, exchange, container, false);
+        }
+        let mut listed = HashSet::new();
+        for item in whole.azure.body["value"].items() {
+            let Some(id) = ResourceId::parse(item["id"].text()) else { continue };
+            seeded |= self.seeder.sighted(cloud, &id, item);
+            listed.insert(id.key);
+        }
+        let judgement = loop {
+            let mut ours = Answer::from(&self.send(exchange, target(&exchange.url), None));
+            let mut link = ours.next_link().map(str::to_owned);
+            while let Some(url) = link {
+                let page = Answer::from(&self.client.get(&url));
+                append(&mut ours, &page);
+                link = page.next_link().map(str::to_owned);
+            }
+            // A stub is no claim that it belongs in this list, and an unread page may hold anything.
+            if let Some(Value::Array(items)) = ours.body.get_mut("value") {
+                items.retain(|item| {
+                    let key = item["id"].text().to_lowercase();
+                    listed.contains(&key) || !(next.is_some() || self.seeder.is_stub(&key))
+                });
+            }
+            let judgement = self.judge(&whole, &ours, kind, None, None);
+            if judgement.failures.is_empty() || !self.end_an_operation(container) {
+                break judgement;
+            }
+        };
+        let verdict = self.file(exchange, judgement, seeded);
+        self.pages.extend(later.into_iter().map(|index| (index, verdict)));
+        Ok(verdict)
+    }
+
+    fn send(&mut self, exchange: &Exchange, url: &str, id: Option<&ResourceId>) -> Response {
+        let mut headers = exchange.request_headers.clone();
+        if let (Some(etag), Some(id)) = (headers.get_mut("if-match"), id) {
+            // An etag that was never shown came from a read that was cut out, unless Azure refused it.
+            let unseen = || self.etag(id).filter(|_| matches!(exchange.azure.status, 200 | 201));
+            *etag = self
+                .etags
+                .get(&(id.key.clone(), etag.clone()))
+                .cloned()
+                .or_else(unseen)
+                .unwrap_or(etag.clone());
+        }
+        let headers: Vec<_> = headers.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+        let body = exchange.request_body.to_string().into_bytes();
+        let response = sent(self.client.send(&exchange.method, url, &headers, body));
+
+        let operations = &mut self.client.cloud.operations;
+        if let Some(operation) = response.operation.as_ref().and_then(|id| operations.get(id)).cloned() {
+            for name in POLL_HEADERS {
+                if let (Some(theirs), Some(ours)) = (exchange.azure.headers.get(name), response.header(name))
+                {
+                    self.polls.insert(poll_key(theirs), (ours.to_owned(), operation.id.clone()));
+                }
+            }
+            // Only the recording says when it ends.
+            if operation.ended_at.is_none() {
+                operations.insert(Operation { due_at: None, ..operation });
+            }
+        }
+        response
+    }
+
+    fn etag(&self, id: &ResourceId) -> Option<String> {
+        self.client.cloud.store.get(&id.key).map(|ours| provider(id.kind).quote_etag(&ours.etag))
+    }
+
+    /// An answer can show that an operation has ended before any poll does. Ends the likeliest one.
+    fn end_an_operation(&mut self, near: Option<&ResourceId>) -> bool {
+        let operations = &self.client.cloud.operations;
+        let oldest =
+            || operations.running().min_by_key(|it| (it.resource.kind == Kind::Group, it.started_at));
+        let Some(id) = near.and_then(|id| operations.holding(id)).or_else(oldest).map(|it| it.id.clone())
+        else {
+            return false;
+        };
+        self.client.cloud.end_operation(&id, None);
+        self.ended_early.insert(id)
+    }
+
+    fn judge(
+        &self,
+        exchange: &Exchange,
+        ours: &Answer,
+        kind: Kind,
+        id: Option<&ResourceId>,
+        polled: Option<&String>,
+    ) -> Judgement {
+        let cloud = &self.client.cloud;
+        let concerns = |operation: &String| {
+            let resource = cloud.operations.get(operation).map(|it| &it.resource.key);
+            Some(operation) == polled || (id.is_some() && resource == id.map(|id| &id.key))
+        };
+        let case = Case {
+            exchange,
+            ours,
+            kind,
+            is_poll: polled.is_some(),
+            keeps_retry_after: self.recording.iter().any(|it| it.azure.headers.contains_key("retry-after")),
+            ended_early: self.ended_early.iter().any(concerns),
+            deleted: id.is_some_and(|id| self.seeder.deleted.iter().any(|gone| gone.key == id.key)),
+            requested: &self.requested,
+            has_nic: &|configuration| {
+                let nic = ResourceId::parse(configuration).and_then(|id| id.parent());
+                nic.and_then(|nic| cloud.store.get(&nic.key))
+                    .is_some_and(|it| !it.ip_configurations().is_empty())
+            },
+        };
+        let (observations, differences) = compare(&exchange.azure, ours, case.is_poll);
+        let mut judgement = Judgement { observations, ..Judgement::default() };
+        for it in differences {
+            match excuse(&case, &it) {
+                Some(rule) => drop(judgement.rules.insert(rule)),
+                None => {
+                    judgement.failures.push(format!("{}: Azure {}, simulator {}", it.what, it.azure, it.ours))
+                }
+            }
+        }
+        judgement
+    }
+
+    fn file(&mut self, exchange: &Exchange, judgement: Judgement, seeded: bool) -> Verdict {
+        let report = &mut self.report;
+        let (position, path) = (report.verdicts.len(), poll_key(&exchange.url));
+        let described = |failure| (position, format!("{} {path}: {failure}", exchange.method));
+        report.failures.extend(judgement.failures.iter().map(described));
+        judgement.rules.into_iter().for_each(|rule| *report.excused.entry(rule).or_default() += 1);
+        if seeded {
+            return Verdict::Seeded;
+        }
+        report.observations += judgement.observations;
+        Verdict::Compared
+    }
+}
+
+fn append(list: &mut Answer, page: &Answer) {
+    let items = [list.body["value"].items(), page.body["value"].items()].concat();
+    list.body.set("value", items);
+}
+
+/// Makes a body, and the children in it, read as finished.
+fn settle(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(settle),
+        Value::Object(object) => {
+            object.shift_remove("provisioningState");
+            object.values_mut().for_each(settle);
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,47 @@
+"""`lazuli up`, aimed at a simulator as it would be at Azure."""
+
+import json
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .process import binary, environment, serving
+from .simulator import Simulator
+from .wait import PATIENCE_SECONDS
+
+CLIENT_ID = "lazuli"
+
+
+class Lazuli:
+    def __init__(self, nats_url: str) -> None:
+        self.nats_url = nats_url
+
+    def run(self, *arguments: str, given: str = "") -> str:
+        settings = environment(NATS_URL=self.nats_url, LAZULI_TIMEOUT=f"{PATIENCE_SECONDS}s")
+        command = [binary("lazuli"), *arguments]
+        ended = subprocess.run(command, input=given, env=settings, text=True, capture_output=True)
+        if ended.returncode != 0:
+            raise RuntimeError(f"{arguments} failed:\n{ended.stdout}{ended.stderr}")
+        return ended.stdout
+
+    def apply(self, spec: dict[str, Any], *flags: str) -> None:
+        stack = {"apiVersion": "lazuli.dev/v1", "kind": "Stack", "metadata": {"name": "shop"}, "spec": spec}
+        self.run("apply", "-f", "-", *flags, given=json.dumps(stack))
+
+
+@contextmanager
+def lazuli_up(simulator: Simulator, folder: Path) -> Iterator[Lazuli]:
+    settings = {
+        "LAZULI_INSTALLATION": "interop",
+        "LAZULI_ARM_ENDPOINT": simulator.url,
+        "AZURE_AUTHORITY_HOST": simulator.url,
+        "SSL_CERT_FILE": simulator.ca_file,
+        "AZURE_TENANT_ID": "tenant",
+        "AZURE_CLIENT_ID": CLIENT_ID,
+        "AZURE_CLIENT_SECRET": "secret",
+    }
+    command = [binary("lazuli"), "up", "--data-dir", str(folder / "data")]
+    with serving(command, settings, folder / "lazuli.log", r"export NATS_URL=(\S+)") as nats_url:
+        yield Lazuli(nats_url)

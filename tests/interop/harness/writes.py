@@ -1,0 +1,60 @@
+"""What Lazuli declared in each write, taken from the simulator's log."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .lazuli import CLIENT_ID, Lazuli
+from .simulator import Simulator
+
+
+@dataclass(frozen=True)
+class Write:
+    path: str
+    kind: str
+    is_create: bool
+    declared: dict[str, Any]
+
+
+def kind_of(request: dict[str, Any]) -> str:
+    return str(request["type"]).rpartition("/")[2].lower()
+
+
+def apply_and_watch(lazuli: Lazuli, simulator: Simulator, spec: dict[str, Any]) -> list[Write]:
+    since = simulator.control("GET", "status")["sequence"]
+    before = {resource["id"].lower(): resource for resource in simulator.control("GET", "resources")}
+    lazuli.apply(spec, "--wait")
+    writes = []
+    for request in simulator.requests(since):
+        if request["client"] == CLIENT_ID and request["method"] in ("PUT", "PATCH"):
+            old, body = before.get(request["path"].lower()), request["body"]
+            # A PATCH holds nothing but changes.
+            declared = changes(old, body) if old and request["method"] == "PUT" else body
+            writes.append(Write(request["path"], kind_of(request), old is None, declared))
+    return writes
+
+
+def changes(old: Any, new: Any) -> Any:
+    """An update echoes what it read, read-only fields too. This is the rest; what it left out is null."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        # Lazuli never sends a provisioningState back, which clears nothing.
+        left_out = {key: None for key in old if key not in new and key != "provisioningState"}
+        differing = {
+            key: changes(old.get(key), value)
+            for key, value in new.items()
+            if key not in old or without_state(old[key]) != without_state(value)
+        }
+        return left_out | differing
+    if is_named_list(old) and is_named_list(new):
+        by_name = {entry["name"]: entry for entry in old}
+        return [changes(by_name.get(entry["name"]), entry) for entry in new]
+    return new
+
+
+def is_named_list(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(entry, dict) and "name" in entry for entry in value)
+
+
+def without_state(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: without_state(inner) for key, inner in value.items() if key != "provisioningState"}
+    return [without_state(entry) for entry in value] if isinstance(value, list) else value

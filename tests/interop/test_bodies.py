@@ -1,0 +1,95 @@
+"""What Lazuli sends fits the SDK's models."""
+
+from collections import defaultdict
+from urllib.parse import parse_qs
+
+import pytest
+
+from harness.lazuli import CLIENT_ID, lazuli_up
+from harness.models import MODELS, misfits
+from harness.sdk import LOCATION, SUBSCRIPTION
+from harness.wait import until
+from harness.writes import changes, kind_of
+
+
+@pytest.mark.parametrize("is_create", [True, False], ids=["create", "update"])
+@pytest.mark.parametrize("kind", MODELS)
+def test_every_declared_field_is_writable(history, kind, is_create):
+    writes = [write for write in history.writes if (write.kind, write.is_create) == (kind, is_create)]
+    assert any(write.declared for write in writes)
+    assert [
+        (write.path, misfit) for write in writes for misfit in misfits(MODELS[kind], write.declared)
+    ] == []
+
+
+def test_every_type_that_is_written_has_a_model(history):
+    assert {write.kind for write in history.writes} == set(MODELS)
+
+
+def test_cleared_fields_are_among_those_checked(history):
+    pool = [write for write in history.writes if write.path.endswith("/agentPools/work")]
+    cleared = {"enableAutoScaling": False, "minCount": None, "maxCount": None}
+    assert any(cleared.items() <= write.declared["properties"].items() for write in pool)
+
+
+def test_lazuli_sends_the_api_version_that_the_sdk_sends(history):
+    versions = {CLIENT_ID: defaultdict(set), "sdk": defaultdict(set)}
+    for request in history.requests:
+        # Polls follow Azure's URLs, and the SKU list belongs to an SDK that is not installed.
+        if not request["poll"] and kind_of(request) not in ("token", "skus"):
+            versions[request["client"]][kind_of(request)].update(parse_qs(request["query"])["api-version"])
+    assert set(MODELS) <= set(versions[CLIENT_ID])
+    assert versions[CLIENT_ID] == versions["sdk"]
+
+
+def test_bad_extra_properties_are_caught(simulator, tmp_path):
+    vnet = {
+        "name": "main",
+        "addressPrefixes": ["10.0.0.0/16"],
+        "extraProperties": {"flowTimeoutInMinuets": 5},
+    }
+    zone = {"name": "shop.internal", "extraProperties": {"numberOfRecordSets": 9}}
+    spec = {"subscriptionId": SUBSCRIPTION, "resourceGroup": "rg", "location": LOCATION}
+
+    def both_sent():
+        bodies = {
+            kind_of(sent): sent["body"] for sent in reversed(simulator.requests()) if sent["method"] == "PUT"
+        }
+        return bodies if {"virtualnetworks", "privatednszones"} <= set(bodies) else None
+
+    with lazuli_up(simulator, tmp_path) as lazuli:
+        # Such a stack need never become Ready.
+        lazuli.apply(spec | {"virtualNetworks": [vnet], "privateDnsZones": [zone]})
+        bodies = until("both creates", both_sent)
+    assert {kind: list(misfits(MODELS[kind], body)) for kind, body in bodies.items()} == {
+        "resourcegroups": [],
+        "virtualnetworks": ["properties.flowTimeoutInMinuets: unknown"],
+        "privatednszones": ["properties.numberOfRecordSets: read-only"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("kind", "properties", "misfit"),
+    [
+        ("agentpools", {"vnetSubnetId": "/s"}, "vnetSubnetId: unknown"),
+        ("agentpools", {"mode": "system"}, "mode: not in the enum"),
+        ("agentpools", {"count": True}, "count: not int"),
+        ("agentpools", {"nodeImageVersion": None}, "nodeImageVersion: read-only"),
+        ("agentpools", {"tags": {"a": 1}}, "tags.a: not str"),
+        ("a", {"aRecords": {"ipv4Address": "10.0.0.4"}}, "aRecords: not [ARecord]"),
+        ("a", {"aRecords": [{"ipv6Address": "fd00::4"}]}, "aRecords[].ipv6Address: unknown"),
+    ],
+)
+def test_each_kind_of_misfit_is_caught(kind, properties, misfit):
+    assert list(misfits(MODELS[kind], {"properties": properties})) == [f"properties.{misfit}"]
+
+
+def test_an_update_declares_what_it_changes_adds_and_leaves_out():
+    old = {
+        "etag": "1",
+        "provisioningState": "Succeeded",
+        "gone": 1,
+        "list": [{"name": "a", "id": "x", "n": 1}],
+    }
+    new = {"etag": "1", "added": None, "list": [{"name": "a", "id": "x", "n": 2}, {"name": "b"}]}
+    assert changes(old, new) == {"gone": None, "added": None, "list": [{"n": 2}, {"name": "b"}]}
