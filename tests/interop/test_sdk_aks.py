@@ -45,7 +45,8 @@ def test_cluster_life_cycle(sdk, cluster):
     clusters.begin_delete(*CLUSTER).result()
     with pytest.raises(ResourceNotFoundError) as caught:
         clusters.get(*CLUSTER)
-    assert caught.value.error.code == "ResourceNotFound"
+    # Just after a deletion it is AKS that answers, and not the gateway.
+    assert caught.value.error.code == "NotFound"
 
 
 @pytest.mark.usefixtures("cluster")

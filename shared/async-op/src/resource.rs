@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use lazuli_api::{ArmId, Service};
+use lazuli_api::{ArmId, Service, digest};
 use lazuli_arm::Arm;
 use serde_json::Value;
 
@@ -104,4 +104,12 @@ pub(crate) fn is_stopped(resource: &Value) -> bool {
 pub(crate) fn etag(resource: &Value) -> &str {
     let places = [&resource["etag"], &resource["eTag"], &resource["properties"]["eTag"]];
     places.into_iter().find_map(Value::as_str).unwrap_or_default()
+}
+
+/// Tells one state of a resource from another. Groups have no etag, and AKS does not always show one.
+pub(crate) fn revision(resource: &Value) -> String {
+    match etag(resource) {
+        "" => format!("{:x}", digest(resource.to_string().as_bytes())),
+        etag => etag.to_owned(),
+    }
 }

@@ -14,7 +14,7 @@ use crate::{
     Declaration, Failure, Found,
     fields::Difference,
     marks::{self, Memory},
-    resource::{State, etag, is_stopped},
+    resource::{State, etag, is_stopped, revision},
 };
 
 impl Machine {
@@ -95,7 +95,7 @@ impl Machine {
         let precondition =
             if self.item.kind == Kind::ResourceGroup { Precondition::None } else { Precondition::Absent };
         let write = Write::Put { body: declaration.body().clone(), precondition };
-        self.begin(Verb::Create, write, declaration.clearable(), now)
+        self.begin(Verb::Create, write, None, declaration.clearable(), now)
     }
 
     /// For a resource that is somebody else's, and that the stack only uses.
@@ -176,6 +176,7 @@ impl Machine {
         self.begin(
             Verb::Update,
             Write::Put { body, precondition: unchanged(resource) },
+            Some(resource),
             declaration.clearable(),
             now,
         )
@@ -249,7 +250,7 @@ impl Machine {
     /// Whether this read may still show what our last write replaced.
     pub(super) fn may_be_stale(&self, resource: &Value, differs: bool, now: Time) -> bool {
         let Some(write) = &self.record.unseen_write else { return false };
-        let is_replaced = !write.replaced_etag.is_empty() && write.replaced_etag == etag(resource);
+        let is_replaced = write.replaced_revision == revision(resource);
         // With no repair counted, the write was for other inputs, and a match may be chance.
         let patience = match (is_replaced, differs) {
             _ if write.verb() == Verb::Delete => READ_LAG,

@@ -10,7 +10,10 @@ use lazuli_arm::{ArmError, ErrorClass, Response};
 use serde_json::Value;
 
 use super::{Action, DOUBT, Machine, Write};
-use crate::{Failure, Found, resource::State};
+use crate::{
+    Failure, Found,
+    resource::{State, revision},
+};
 
 /// After this many polls in a row that cannot be read, the resource is asked instead.
 const MAX_UNREADABLE_POLLS: u32 = 6;
@@ -19,13 +22,14 @@ const MAX_QUICK_RETRIES: u32 = 3;
 
 impl Machine {
     /// Notes the intent, which the caller stores before it sends the write.
-    pub(super) fn begin(&mut self, verb: Verb, write: Write, declared: Vec<String>, now: Time) -> Action {
-        let (Write::Put { precondition, .. } | Write::Delete { precondition }) = &write;
-        let etag = if let lazuli_arm::Precondition::Etag(etag) = precondition {
-            etag.clone()
-        } else {
-            String::new()
-        };
+    pub(super) fn begin(
+        &mut self,
+        verb: Verb,
+        write: Write,
+        replaced: Option<&Value>,
+        declared: Vec<String>,
+        now: Time,
+    ) -> Action {
         // Until the outcome is known, either set of fields may be in Azure.
         let added: Vec<String> =
             declared.iter().filter(|place| !self.record.declared.contains(place)).cloned().collect();
@@ -34,7 +38,7 @@ impl Machine {
         self.record.operation = Some(Operation {
             verb: verb.into(),
             started_at: now.0,
-            etag,
+            revision: replaced.map(revision).unwrap_or_default(),
             was_owned: std::mem::replace(&mut self.standing.owned, true),
             declared,
             ..Operation::default()
@@ -232,7 +236,7 @@ impl Machine {
         self.record.unseen_write = Some(UnseenWrite {
             verb: verb.into(),
             ended_at: now.0,
-            replaced_etag: operation.etag,
+            replaced_revision: operation.revision,
             shown: shown.is_some(),
         });
         self.record.declared = operation.declared;

@@ -112,7 +112,13 @@ impl Machine {
 
     fn delete(&mut self, resource: &Value, now: Time) -> Action {
         self.record.leaving = None;
-        self.begin(Verb::Delete, Write::Delete { precondition: unchanged(resource) }, Vec::new(), now)
+        self.begin(
+            Verb::Delete,
+            Write::Delete { precondition: unchanged(resource) },
+            Some(resource),
+            Vec::new(),
+            now,
+        )
     }
 
     fn release(&mut self, cause: Cause, resource: &Value, now: Time) -> Action {
@@ -130,7 +136,13 @@ impl Machine {
         self.record.leaving = Some(cause);
         let mut body = writable(resource);
         marks::remove(self.item.kind, &mut body);
-        self.begin(Verb::Update, Write::Put { body, precondition: unchanged(resource) }, Vec::new(), now)
+        self.begin(
+            Verb::Update,
+            Write::Put { body, precondition: unchanged(resource) },
+            Some(resource),
+            Vec::new(),
+            now,
+        )
     }
 
     fn leave_marked(&mut self, cause: &Cause, why: &str) -> Action {

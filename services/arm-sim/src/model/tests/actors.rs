@@ -122,7 +122,7 @@ fn auto_upgrade_holds_the_cluster_through_the_control_plane_and_each_pool() {
     client.wait(130);
     assert_eq!(running(&mut client), ["system"]);
     assert_eq!(client.get(POOL).properties()["orchestratorVersion"], "1.33");
-    client.wait(9999);
+    client.wait(999);
     assert_eq!(running(&mut client), ["work"]);
     assert_eq!(client.get(CLUSTER).state(), (200, "Upgrading"));
 
@@ -143,7 +143,7 @@ fn a_failed_step_ends_an_auto_upgrade() {
         json!({"name": "system", "effect": {"kind": "failOperation", "code": "No"}}),
     );
     upgrade(&mut client, "1.34");
-    client.wait(9999);
+    client.wait(999);
     assert_eq!(client.get(CLUSTER).state(), (200, "Failed"));
     assert_eq!(client.get(POOL).properties()["orchestratorVersion"], "1.33");
 }

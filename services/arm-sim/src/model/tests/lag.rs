@@ -31,7 +31,7 @@ fn a_timed_lag_counts_from_the_end_of_the_operation() {
     client.seed(NIC, tagged(nic(None), "old"));
     let before = client.get(NIC);
     lag(&mut client, "networkInterfaces", json!({"seconds": 5}));
-    client.put(NIC, tagged(nic(None), "new"));
+    assert_eq!(client.put(NIC, tagged(nic(Some("10.20.0.6")), "new")).state(), (200, "Updating"));
     assert_eq!(client.get(NIC).body(), before.body());
     client.wait(5);
     assert_eq!(client.get(NIC).body(), before.body());
