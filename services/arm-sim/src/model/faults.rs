@@ -45,8 +45,7 @@ impl Subject {
     fn has_type(&self, wanted: &str) -> bool {
         let short_type = self.resource_type.rsplit('/').next().unwrap_or_default();
         let is_record_set = short_type == "ALL" || Kind::of(&self.resource_type).0 == Kind::RecordSet;
-        wanted.eq_ignore_ascii_case(&self.resource_type)
-            || wanted.eq_ignore_ascii_case(short_type)
+        format!("/{}", self.resource_type).to_lowercase().ends_with(&format!("/{wanted}").to_lowercase())
             || (wanted.eq_ignore_ascii_case("recordSets") && is_record_set)
     }
 }
@@ -55,7 +54,7 @@ impl Subject {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Fault {
-    method: Option<String>,
+    pub method: Option<String>,
     #[serde(rename = "type")]
     resource_type: Option<String>,
     name: Option<String>,

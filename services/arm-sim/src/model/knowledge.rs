@@ -18,6 +18,8 @@ pub struct Knowledge {
     caught_up: HashMap<String, HashSet<String>>,
     /// For a client and a resource's key, the last operation whose handle the client was given.
     handles: HashMap<(String, String), String>,
+    /// Each client and DNS resource's key for which the client has had a 404 and not written since.
+    seen_absent: HashSet<(String, String)>,
 }
 
 impl Knowledge {
@@ -56,6 +58,9 @@ impl Knowledge {
 impl Cloud {
     /// Tells the referee how things stand before a write, which a fault may keep from being served.
     pub(super) fn review_write(&mut self, client: &str, id: &ResourceId) {
+        // A zone or a link shows only once it has been created, so a read cannot reveal its creation.
+        let looked_absent = self.knowledge.seen_absent.remove(&(client.to_owned(), id.key.clone()))
+            && self.store.get(&id.key).is_none();
         let knowledge = &self.knowledge;
         let is_misled = knowledge.is_misled(client, id);
         let needs_mending = self.store.get(&id.key).is_some_and(|resource| resource.state != SUCCEEDED);
@@ -68,7 +73,8 @@ impl Cloud {
             match self.upgrades.iter().find(|upgrade| upgrade.operation == operation.id) {
                 Some(upgrade) => upgrade.known_to.contains(client),
                 None => {
-                    is_known(operation) || !(is_misled || knowledge.is_misled(client, &operation.resource))
+                    is_known(operation)
+                        || !(is_misled || looked_absent || knowledge.is_misled(client, &operation.resource))
                 }
             }
         });
@@ -90,6 +96,9 @@ impl Cloud {
     pub(super) fn learn(&mut self, client: &str, id: &ResourceId, response: &Response) {
         if response.status < 300 || response.status == 404 {
             self.knowledge.catch_up(client, id);
+        }
+        if response.status == 404 && matches!(id.kind, Kind::Zone | Kind::Link) {
+            self.knowledge.seen_absent.insert((client.to_owned(), id.key.clone()));
         }
         let Some(holder) = self.operations.holding(id) else { return };
         if response.operation.as_ref() == Some(&holder.id) {

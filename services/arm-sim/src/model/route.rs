@@ -66,7 +66,23 @@ pub fn parse(method: &str, path: &str) -> Result<(String, Route), ArmError> {
     };
     let route = within_subscription(method, subscription, rest, &segments);
     let invalid = || ArmError::new(400, "InvalidResourceId", format!("The path '{path}' names no resource."));
-    Ok((subscription.to_string(), route.ok_or_else(invalid)?))
+    let route = route.ok_or_else(invalid)?;
+    match &route {
+        Route::Resource(id) | Route::Action(id, _) | Route::Tags(id) => check_type(&id.resource_type)?,
+        Route::List(listing) if listing.kind == Kind::Foreign => check_type(&listing.resource_type)?,
+        _ => {}
+    }
+    Ok((subscription.to_string(), route))
+}
+
+/// Every child type of a zone and of a vnet is modelled, so any other does not exist.
+pub fn check_type(resource_type: &str) -> Result<(), ArmError> {
+    let parent = resource_type.rsplit_once('/').map(|(parent, _)| Kind::of(parent).0);
+    if Kind::of(resource_type).0 == Kind::Foreign && matches!(parent, Some(Kind::Zone | Kind::Vnet)) {
+        let message = format!("The resource type '{resource_type}' could not be found.");
+        return Err(ArmError::new(400, "InvalidResourceType", message));
+    }
+    Ok(())
 }
 
 fn within_subscription(method: &str, subscription: &str, rest: &[&str], segments: &[&str]) -> Option<Route> {

@@ -20,8 +20,7 @@ pub fn check(tags: &Value, kind: Kind) -> Result<(), ArmError> {
     let mut seen = HashSet::new();
     for (name, value) in members(tags) {
         let bad_for_dns = name.starts_with(|c: char| c.is_ascii_digit())
-            || name.contains([' ', '(', ')'])
-            || !name.is_ascii();
+            || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:".contains(c));
         if name.is_empty()
             || name.contains(['<', '>', '%', '&', '\\', '?', '/'])
             || (kind.is_dns() && bad_for_dns)
@@ -103,8 +102,14 @@ fn changed_tags(request: &Request, current: &Value) -> Result<Value, ArmError> {
     let tags: Vec<_> = match (request.method.as_str(), body["operation"].text().to_lowercase().as_str()) {
         ("PUT", _) | (_, "replace") => members(given).collect(),
         (_, "merge") => others.chain(members(given)).collect(),
-        (_, "delete") => others.collect(),
+        (_, "delete") => members(current).filter(|tag| !is_deleted_by(given, *tag)).collect(),
         _ => return Err(ArmError::malformed("'operation' must be Merge, Replace or Delete.")),
     };
     Ok(tags.into_iter().map(|(name, value)| (name, value.clone())).collect())
+}
+
+/// A Delete that gives a value removes the tag only if it has that value.
+fn is_deleted_by(given: &Value, (name, value): (&String, &Value)) -> bool {
+    members(given)
+        .any(|(it, wanted)| it.eq_ignore_ascii_case(name) && (wanted.text().is_empty() || wanted == value))
 }

@@ -79,13 +79,13 @@ impl Cloud {
         }
     }
 
-    /// Tags, and each property named, are replaced whole.
+    /// Each top-level member and each property that is named is replaced whole.
     pub(super) fn patch(&mut self, request: &Request, id: &ResourceId) -> Result<Response, ArmError> {
         let patch = request.json_object()?;
         patch.check_types(&json!({"properties": {}}))?;
         let mut body = self.view("").render(self.find(id)?);
-        if !patch["tags"].is_null() {
-            body.set("tags", patch["tags"].clone());
+        for (key, value) in members(&patch).filter(|(key, value)| *key != "properties" && !value.is_null()) {
+            body.set(key, value.clone());
         }
         for (key, value) in members(&patch["properties"]) {
             body.child("properties").set(key, value.clone());

@@ -15,6 +15,8 @@ use super::message::{Request, Response};
 use super::operations::Operation;
 use super::route::decoded_segments;
 
+const METHODS: &[&str] = &["GET", "HEAD", "PUT", "PATCH", "DELETE", "POST"];
+
 fn bad_request(message: impl Into<String>) -> ArmError {
     ArmError::new(400, "BadControlRequest", message)
 }
@@ -97,6 +99,15 @@ impl Cloud {
             && !(200..600).contains(&status)
         {
             return Err(bad_request("'status' must be from 200 to 599."));
+        }
+        if fault.method.as_ref().is_some_and(|method| !METHODS.contains(&method.to_uppercase().as_str())) {
+            return Err(bad_request(format!("'method' must be one of {}.", METHODS.join(", "))));
+        }
+        if let Effect::Error { retry_after: Some(seconds), .. } | Effect::Lag { seconds: Some(seconds), .. } =
+            fault.effect
+            && seconds < 0.0
+        {
+            return Err(bad_request("A time cannot be negative."));
         }
         if matches!(fault.effect, Effect::Lag { reads: None, seconds: None, ms: None }) {
             return Err(bad_request("A lag needs 'reads', 'seconds' or 'ms'."));

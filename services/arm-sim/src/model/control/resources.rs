@@ -9,6 +9,7 @@ use crate::model::id::{Kind, ResourceId};
 use crate::model::json::Json;
 use crate::model::message::{Request, Response};
 use crate::model::providers::versions;
+use crate::model::route::check_type;
 use crate::model::store::SUCCEEDED;
 
 const DEFAULT_LOCATION: &str = "westeurope";
@@ -50,6 +51,7 @@ impl Cloud {
 
     /// Writes as a PUT would, with its checks and defaults, making the group if need be.
     fn seed(&mut self, id: &ResourceId, mut body: Value) -> Result<(), ArmError> {
+        check_type(&id.resource_type)?;
         let group = id.group_id();
         if id.parent().is_none() && id.kind != Kind::Group && self.store.get(&group.key).is_none() {
             let location = body["location"].as_str().filter(|_| !id.kind.is_dns());

@@ -20,7 +20,7 @@ pub fn is_stopped(properties: &Value) -> bool {
     properties["powerState"]["code"] == "Stopped"
 }
 
-/// A stopped cluster can only be started or deleted.
+/// AKS takes no write to a stopped cluster or its pools. The tags API does not ask AKS.
 pub fn check_running(cluster: &Value) -> Result<(), ArmError> {
     if !is_stopped(cluster) {
         return Ok(());

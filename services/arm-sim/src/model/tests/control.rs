@@ -144,3 +144,26 @@ fn a_mistyped_fault_is_refused() {
         assert_eq!(client.call("POST", "/_sim/faults", fault).error(), (400, "BadControlRequest"));
     }
 }
+
+#[test]
+fn a_fault_matches_any_run_of_whole_parts_that_ends_the_type() {
+    for (wanted, status) in
+        [("virtualnetworks/Subnets", 503), ("Networks/subnets", 200), ("virtualNetworks", 200)]
+    {
+        let mut client = Client::with_subnet();
+        client.control("POST", "faults", json!({"type": wanted, "effect": {"kind": "html", "status": 503}}));
+        assert_eq!(client.get(SUBNET).status, status, "{wanted}");
+    }
+}
+
+#[test]
+fn a_fault_with_an_unknown_method_or_a_negative_time_is_refused() {
+    for fault in [
+        json!({"method": "PUTT", "effect": {"kind": "hang"}}),
+        json!({"effect": {"kind": "error", "status": 429, "code": "Busy", "retryAfter": -1}}),
+        json!({"effect": {"kind": "lag", "seconds": -0.5}}),
+        json!({"effect": {"kind": "lag", "ms": -1}}),
+    ] {
+        assert_eq!(Client::new().call("POST", "/_sim/faults", fault).error(), (400, "BadControlRequest"));
+    }
+}

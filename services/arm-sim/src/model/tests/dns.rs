@@ -117,3 +117,13 @@ fn a_zone_holds_only_fifteen_tags() {
     let tags: Value = (0..16).map(|number| (format!("t{number}"), "")).collect();
     assert_eq!(Client::new().put(ZONE, with(zone(), json!({"tags": tags}))).error(), (400, "TooManyTags"));
 }
+
+#[test]
+fn a_dns_tag_name_has_no_special_characters() {
+    let mut client = Client::new();
+    let tagged = |name: &str| with(zone(), json!({"tags": {name: "x"}}));
+    for name in ["a$", "a#", "a@", "a!", "a*", "a b", "é", "1a"] {
+        assert_eq!(client.put(ZONE, tagged(name)).error(), (400, "InvalidTagNameCharacters"), "{name}");
+    }
+    assert_eq!(client.put(ZONE, tagged("a_B-1.c:d")).status, 202);
+}

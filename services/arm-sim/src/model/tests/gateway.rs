@@ -150,3 +150,14 @@ fn saved_changes_restore_resources_indexes_and_running_operations() {
     assert_eq!(client.finish(&accepted).body()["status"], "Succeeded");
     assert_eq!(client.get(ZONE).status, 200);
 }
+
+#[test]
+fn an_unknown_child_type_of_a_zone_or_a_vnet_is_refused() {
+    let mut client = Client::with_subnet();
+    client.seed(ZONE, zone());
+    for list in [format!("{ZONE}/NS"), format!("{VNET}/subnet")] {
+        assert_eq!(client.put(&format!("{list}/x"), json!({})).error(), (400, "InvalidResourceType"));
+        assert_eq!(client.put(&format!("/_sim/resources{list}/x"), json!({})).status, 400);
+        assert_eq!(client.get(&list).error(), (400, "InvalidResourceType"));
+    }
+}

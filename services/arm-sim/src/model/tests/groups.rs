@@ -85,3 +85,24 @@ fn the_tags_api_merges_and_deletes_but_patch_replaces() {
     let slashed = client.call("PATCH", GROUP, json!({"tags": {"example.com/key": ""}}));
     assert_eq!(slashed.error(), (400, "InvalidTagNameCharacters"));
 }
+
+#[test]
+fn the_tags_api_deletes_by_name_or_by_name_and_value() {
+    let mut client = Client::new();
+    client.tamper(GROUP, json!({"tags": {"a": "1", "b": "2", "c": "3"}}));
+    let body = json!({"operation": "Delete", "properties": {"tags": {"a": "other", "B": "2", "c": ""}}});
+    let left = client.call("PATCH", &format!("{GROUP}/providers/Microsoft.Resources/tags/default"), body);
+    assert_eq!(left.properties()["tags"], json!({"a": "1"}));
+}
+
+#[test]
+fn a_patch_applies_or_refuses_every_top_level_member() {
+    let mut client = Client::with_subnet();
+    client.seed(CLUSTER, cluster("1.33"));
+    assert_eq!(client.call("PATCH", GROUP, json!({"managedBy": "x"})).body()["managedBy"], "x");
+    let patched = client.call("PATCH", CLUSTER, json!({"sku": {"tier": "Standard"}}));
+    assert_eq!(patched.body()["sku"]["tier"], "Standard");
+    let moved = client.call("PATCH", VNET, json!({"location": "eastus"}));
+    assert_eq!(moved.error(), (409, "InvalidResourceLocation"));
+    assert!(client.breaches().is_empty());
+}

@@ -2,6 +2,12 @@ use serde_json::{Value, json};
 
 use super::harness::*;
 
+fn become_another(client: &mut Client) {
+    let form = b"grant_type=client_credentials&client_id=other&scope=arm&client_secret=x".to_vec();
+    let issued = sent(client.send("POST", "/tenant/oauth2/v2.0/token", &[], form));
+    client.token = issued.body()["access_token"].as_str().unwrap().to_owned();
+}
+
 #[test]
 fn a_retry_is_early_until_the_wait_in_a_faults_own_header_has_passed() {
     for (wait, breaches) in [(4, &["earlyRetry"][..]), (5, &[])] {
@@ -31,9 +37,7 @@ fn a_write_into_a_group_counts_against_the_client_that_is_deleting_it() {
     assert_eq!(client.put(VNET, vnet()).status, 409);
     assert_eq!(client.breaches(), ["writeDuringOperation"]);
 
-    let form = b"grant_type=client_credentials&client_id=other&scope=arm&client_secret=x".to_vec();
-    let issued = sent(client.send("POST", "/tenant/oauth2/v2.0/token", &[], form));
-    client.token = issued.body()["access_token"].as_str().unwrap().to_owned();
+    become_another(&mut client);
     assert_eq!(client.put(VNET, vnet()).status, 409);
     assert_eq!(client.breaches().len(), 1);
 }
@@ -55,4 +59,35 @@ fn every_kind_of_write_that_changes_nothing_is_needless_unless_the_resource_has_
             assert_eq!(client.breaches(), breaches, "{method} {url} when {state}");
         }
     }
+}
+
+#[test]
+fn a_404_excuses_one_write_to_a_zone_that_another_client_is_creating() {
+    let mut client = Client::new();
+    client.put(ZONE, zone());
+    become_another(&mut client);
+    assert_eq!(client.get(ZONE).status, 404);
+    assert_eq!(client.put(ZONE, zone()).status, 409);
+    assert!(client.breaches().is_empty());
+    client.put(ZONE, zone());
+    assert_eq!(client.breaches(), ["writeDuringOperation"]);
+}
+
+#[test]
+fn a_404_does_not_excuse_a_client_that_holds_the_operation() {
+    let mut client = Client::new();
+    client.put(ZONE, zone());
+    client.get(ZONE);
+    client.put(ZONE, zone());
+    assert_eq!(client.breaches(), ["writeDuringOperation"]);
+}
+
+#[test]
+fn repeating_a_write_blindly_after_a_dropped_connection_is_a_breach() {
+    let mut client = Client::new();
+    client.get(ZONE);
+    client.control("POST", "faults", json!({"count": 1, "effect": {"kind": "drop"}}));
+    client.send("PUT", ZONE, &[], zone().to_string().into_bytes());
+    client.put(ZONE, zone());
+    assert_eq!(client.breaches(), ["writeDuringOperation"]);
 }

@@ -50,6 +50,19 @@ fn recorded_requests_get_azures_answers() {
     assert!(total.count(Verdict::Compared) > 0, "nothing was compared");
 }
 
+#[test]
+fn a_recording_that_starts_midway_gets_azures_answers_too() {
+    let Some(recordings) = recordings("the replay of excerpts") else { return };
+    let mut failures = Vec::new();
+    for (name, exchanges) in &recordings {
+        for start in (1..4).map(|quarters| exchanges.len() * quarters / 4) {
+            let describe = |(index, text)| format!("{name}:{} from {}: {text}", start + index + 1, start + 1);
+            failures.extend(replay(&exchanges[start..]).failures.into_iter().map(describe));
+        }
+    }
+    assert!(failures.is_empty(), "the simulator differs from Azure:\n{}", failures.join("\n"));
+}
+
 /// If seeding had leaked an answer into the simulator, a tag planted in that answer would come back.
 #[test]
 fn a_tag_planted_in_any_compared_resource_is_caught() {

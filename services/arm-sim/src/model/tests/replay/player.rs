@@ -34,6 +34,8 @@ struct Player<'a> {
     pages: HashMap<usize, Verdict>,
     /// Operations that were ended without a poll saying so.
     ended_early: HashSet<String>,
+    /// Operations that fail because of something seeded.
+    foredoomed: HashSet<String>,
     requested: String,
     report: Report,
 }
@@ -54,6 +56,7 @@ pub fn replay(recording: &[Exchange]) -> Report {
         etags: HashMap::new(),
         pages: HashMap::new(),
         ended_early: HashSet::new(),
+        foredoomed: HashSet::new(),
         requested: String::new(),
         report: Report::default(),
     };
@@ -90,6 +93,8 @@ impl Player<'_> {
 
     fn call(&mut self, exchange: &Exchange, id: &ResourceId, on_itself: bool) -> Verdict {
         let mut seeded = self.seeder.prepare(&mut self.client.cloud, exchange, id, on_itself);
+        let existed = self.polls_show_it_existed(exchange);
+        seeded |= existed && self.seeder.stub(&mut self.client.cloud, id, "global");
         let (response, judgement) = loop {
             let response = self.send(exchange, target(&exchange.url), Some(id));
             let judgement = self.judge(exchange, &(&response).into(), id.kind, Some(id), None);
@@ -99,7 +104,11 @@ impl Player<'_> {
             }
         };
         let (cloud, azure) = (&mut self.client.cloud, &exchange.azure);
-        self.seeder.learn(cloud, exchange, id);
+        if !existed {
+            self.seeder.learn(cloud, exchange, id);
+        } else if self.seeder.is_stub(&id.key) {
+            self.foredoomed.extend(response.operation.clone());
+        }
         if on_itself && judgement.rules.iter().any(|rule| rule.diverges()) {
             let running = cloud.store.get(&id.key).filter(|_| cloud.operations.holding(id).is_some());
             let state = running.map_or(SUCCEEDED.to_owned(), |ours| ours.state.clone());
@@ -123,6 +132,18 @@ impl Player<'_> {
         self.file(exchange, judgement, seeded)
     }
 
+    /// Private DNS accepts a create-only PUT of what exists, and refuses it in the last poll.
+    fn polls_show_it_existed(&self, write: &Exchange) -> bool {
+        let urls = POLL_HEADERS.iter().filter_map(|name| write.azure.headers.get(*name));
+        let keys: Vec<_> = urls.map(|url| poll_key(url)).collect();
+        let later = self.recording.iter().skip(self.report.verdicts.len() + 1);
+        let mut polls = later.filter(|it| keys.contains(&poll_key(&it.url)));
+        write.request_headers.contains_key("if-none-match")
+            && polls
+                .find(|it| it.azure.ends_polling())
+                .is_some_and(|it| it.azure.code() == "PreconditionFailed")
+    }
+
     fn poll(&mut self, exchange: &Exchange) -> Result<Verdict, Skip> {
         let (url, id) = self.polls.get(&poll_key(&exchange.url)).cloned().ok_or(Skip::NoBeginning)?;
         let operation = self.client.cloud.operations.get(&id).cloned().ok_or(Skip::NoBeginning)?;
@@ -136,8 +157,8 @@ impl Player<'_> {
             Some("Canceled") => Some(Outcome::Canceled(error)),
             _ => (!azure.is_success()).then_some(Outcome::Failed(error)),
         };
-        let seeded = imposed.is_some();
-        if status.map_or(azure.status != 202, is_final) {
+        let seeded = imposed.is_some() || self.foredoomed.contains(&id);
+        if azure.ends_polling() {
             self.ended_early.remove(&id);
             self.client.cloud.end_operation(&id, imposed);
         }

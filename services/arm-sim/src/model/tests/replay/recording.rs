@@ -124,6 +124,10 @@ impl Answer {
         self.body["properties"]["provisioningState"].as_str().unwrap_or("Succeeded")
     }
 
+    pub fn ends_polling(&self) -> bool {
+        self.body["status"].as_str().map_or(self.status != 202, is_final)
+    }
+
     pub fn next_link(&self) -> Option<&str> {
         self.body["nextLink"].as_str().filter(|link| !link.is_empty())
     }

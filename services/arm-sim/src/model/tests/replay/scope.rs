@@ -51,11 +51,13 @@ pub fn skip(cloud: &Cloud, exchange: &Exchange, route: &Route) -> Option<Skip> {
     }
 }
 
-/// Whether the refusal's message names a NIC or a link that the simulator has.
+/// Whether the refusal's message names a link that the simulator has, or a NIC whose subnets it knows.
 fn blames_known_user(cloud: &Cloud, exchange: &Exchange, id: &ResourceId) -> bool {
     let message = exchange.azure.error()["message"].text().to_lowercase();
     cloud.store.all().any(|other| match other.id.kind {
-        Kind::Nic => message.contains(&other.id.within_group().to_lowercase()),
+        Kind::Nic => {
+            !other.ip_configurations().is_empty() && message.contains(&other.id.within_group().to_lowercase())
+        }
         Kind::Link => other.id.is_within(id),
         _ => false,
     })

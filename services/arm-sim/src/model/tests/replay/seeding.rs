@@ -8,9 +8,13 @@ use serde_json::{Value, json};
 use super::recording::{Exchange, embedded, ids_in, is_final};
 use crate::model::Cloud;
 use crate::model::id::{Kind, ResourceId};
-use crate::model::json::Json;
+use crate::model::json::{Json, members};
 use crate::model::providers::Change;
+use crate::model::route::Route;
 use crate::model::store::SUCCEEDED;
+
+/// The system pool that a stub cluster must have, until an answer shows the real ones.
+const STUB_POOL: &str = "unseen";
 
 #[derive(Default)]
 pub struct Seeder {
@@ -19,6 +23,8 @@ pub struct Seeder {
     pub deleted: Vec<ResourceId>,
     /// Known to exist, with a made-up body.
     stubs: HashSet<String>,
+    /// Stubs whose tags the tags API has shown or set.
+    tagged: HashSet<String>,
     /// Copied from an answer and not written since, so reading them back proves nothing.
     copies: HashSet<String>,
     /// Azure's last etag for each resource that nothing in the recording has touched since.
@@ -66,7 +72,25 @@ impl Seeder {
             (true, true) if self.is_unknown(cloud, id) => self.copy(cloud, id, &azure.body, SUCCEEDED),
             (true, _) => self.stub(cloud, id, &location),
         };
-        seeded | self.follow_machine(cloud, exchange, id)
+        seeded | self.follow_machine(cloud, exchange, id) | self.recover_tags(cloud, exchange, id)
+    }
+
+    /// Gives a stub the tags that the tags API's first answer shows and its request did not bring.
+    fn recover_tags(&mut self, cloud: &mut Cloud, exchange: &Exchange, id: &ResourceId) -> bool {
+        let shows_tags = matches!(exchange.route(), Some(Route::Tags(_))) && exchange.azure.is_success();
+        if !(shows_tags && self.is_stub(&id.key) && self.tagged.insert(id.key.clone())) {
+            return false;
+        }
+        let given = &exchange.request_body["properties"]["tags"];
+        let earlier: Value = members(&exchange.azure.body["properties"]["tags"])
+            .filter(|(name, value)| given[name] != **value)
+            .map(|(name, value)| (name, value.clone()))
+            .collect();
+        let found = exchange.method != "PUT" && earlier != json!({});
+        if found {
+            cloud.edit(&id.key, |stub| stub.body.set("tags", earlier));
+        }
+        found
     }
 
     /// Takes note of a resource that a read shows. True if the simulator's is a copy.
@@ -140,6 +164,10 @@ impl Seeder {
                 self.stub(cloud, &other, location);
             }
         }
+        let stub_pool = id.child("agentPools", STUB_POOL);
+        if body["properties"]["agentPoolProfiles"].is_array() && self.stubs.remove(&stub_pool.key) {
+            cloud.remove_with_contents(&stub_pool);
+        }
         // A body that the simulator refuses leaves it as it was, and the comparison then fails.
         if let Ok((change, _)) = cloud.plan(id, body.clone(), true) {
             cloud.apply(id, change, state);
@@ -159,7 +187,7 @@ impl Seeder {
     pub fn stub(&mut self, cloud: &mut Cloud, id: &ResourceId, location: &str) -> bool {
         if cloud.store.get(&id.key).is_some() || !self.is_unknown(cloud, id) {
             // The first mention may not have said where it is.
-            if self.stubs.contains(&id.key) && id.kind == Kind::Subnet {
+            if id.kind == Kind::Subnet {
                 let vnet = id.parent().filter(|vnet| self.stubs.contains(&vnet.key));
                 vnet.inspect(|vnet| cloud.store.update(&vnet.key, |it| it.body.set("location", location)));
             }
@@ -181,7 +209,7 @@ impl Seeder {
         let planned = cloud.plan(id, body.clone(), true).ok().filter(|_| id.kind == Kind::Zone);
         cloud.apply(id, planned.map_or(Change::to(body), |(change, _)| change), SUCCEEDED);
         if id.kind == Kind::Cluster {
-            let pool = id.child("agentPools", "unseen");
+            let pool = id.child("agentPools", STUB_POOL);
             cloud.apply(&pool, Change::to(json!({"properties": {"mode": "System"}})), SUCCEEDED);
             self.stubs.insert(pool.key);
         }
