@@ -7,7 +7,7 @@ use super::faults::{Effect, Stage, Subject, injected_error};
 use super::id::{Kind, ResourceId};
 use super::json::Json;
 use super::operations::{Operation, Outcome, Work};
-use super::providers::{Change, group};
+use super::providers::{Change, group, peering};
 use super::random::guid;
 use super::store::{Resource, SUCCEEDED};
 
@@ -148,6 +148,13 @@ impl Cloud {
         }
         let contents: Vec<String> =
             self.store.descendants(id).map(|resource| resource.id.key.clone()).collect();
+        let partners: Vec<String> = (contents.iter().chain([&id.key]))
+            .filter_map(|key| peering::partner(&self.store, self.store.get(key)?))
+            .map(|partner| partner.id.key.clone())
+            .collect();
+        for key in partners {
+            self.edit(&key, peering::disconnect);
+        }
         for key in contents.iter().chain([&id.key]) {
             self.store.remove(key);
         }

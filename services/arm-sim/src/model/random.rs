@@ -18,3 +18,8 @@ pub fn fingerprint(input: impl Hash) -> u64 {
     input.hash(&mut hasher);
     hasher.finish()
 }
+
+/// A GUID that is the same for the same input.
+pub fn stable_guid(input: impl Hash) -> String {
+    guid(&mut Rng::with_seed(fingerprint(input)))
+}

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::aks::{self, invalid};
 use super::pool::{self, pools_of};
 use super::versions::{self, Version};
-use super::{Change, Pace, Provider, View, Write};
+use super::{Change, Pace, Provider, View, Write, cluster_access, cluster_profiles};
 use crate::model::arm_error::ArmError;
 use crate::model::clock::TimeScale;
 use crate::model::id::ResourceId;
@@ -42,7 +42,8 @@ impl Provider for Cluster {
             aks::check_running(write.old_properties())?;
         }
         body.remove_empty(&["tags"]);
-        fill_identity_and_sku(write, &mut body)?;
+        cluster_access::fill_identity(write, &mut body)?;
+        fill_sku(write, &mut body)?;
         let location = body["location"].text().to_owned();
         let properties = body.child("properties");
         properties.check_types(&json!({PROFILES: [], "dnsPrefix": "", "apiServerAccessProfile": {}}))?;
@@ -102,21 +103,9 @@ impl Provider for Cluster {
     }
 }
 
-fn fill_identity_and_sku(write: &Write<'_>, body: &mut Value) -> Result<(), ArmError> {
-    if let Some(existing) = write.existing {
-        let mut kept = json!({"identity": existing.body["identity"], "sku": existing.body["sku"]});
-        kept.remove_nulls();
-        body.fill(&kept)?;
-    }
-    if body["identity"].is_null() && body["properties"]["servicePrincipalProfile"].is_null() {
-        if write.existing.is_none() && !write.seeding {
-            return Err(invalid("A cluster needs 'identity' or 'servicePrincipalProfile'."));
-        }
-        body.set("identity", json!({"type": "SystemAssigned"}));
-    }
-    if body["identity"]["type"].text().eq_ignore_ascii_case("SystemAssigned") {
-        let mut rng = write.rng();
-        body.child("identity").fill(&json!({"principalId": guid(&mut rng), "tenantId": guid(&mut rng)}))?;
+fn fill_sku(write: &Write<'_>, body: &mut Value) -> Result<(), ArmError> {
+    if let Some(existing) = write.existing.filter(|existing| existing.body["sku"].is_object()) {
+        body.fill(&json!({"sku": existing.body["sku"]}))?;
     }
     body.fill(&json!({"kind": "Base", "sku": {"name": "Base", "tier": "Free"}}))?;
     aks::recase(body.child("sku"), "tier", &["Free", "Standard", "Premium"])
@@ -129,8 +118,8 @@ fn fill_properties(write: &Write<'_>, properties: &mut Value, location: &str) ->
         properties.unset("kubernetesVersion");
     }
     aks::keep_omitted(old, properties);
-    for merged in ["networkProfile", "addonProfiles"].into_iter().filter(|key| old[key].is_object()) {
-        properties.fill(&json!({merged: old[merged]}))?;
+    if old["addonProfiles"].is_object() {
+        properties.fill(&json!({"addonProfiles": old["addonProfiles"]}))?;
     }
     if write.seeding {
         properties.fill(&json!({"dnsPrefix": write.id.name()}))?;
@@ -143,7 +132,11 @@ fn fill_properties(write: &Write<'_>, properties: &mut Value, location: &str) ->
     }
 
     let mut rng = write.rng();
-    let host = format!("{prefix}-{}", letters(&mut rng, 8)).to_lowercase();
+    // An `fqdn` that was turned off comes back as it was.
+    let host = match properties["azurePortalFQDN"].text().split_once('.') {
+        Some((host, _)) => host.to_owned(),
+        None => format!("{prefix}-{}", letters(&mut rng, 8)).to_lowercase(),
+    };
     if properties["apiServerAccessProfile"]["enablePrivateCluster"] == true {
         let private_host = format!("{host}.{}.privatelink.{location}.azmk8s.io", guid(&mut rng));
         properties.fill(&json!({"privateFQDN": private_host}))?;
@@ -164,7 +157,7 @@ fn fill_properties(write: &Write<'_>, properties: &mut Value, location: &str) ->
             "diskCSIDriver": {"enabled": true}, "fileCSIDriver": {"enabled": true},
             "snapshotController": {"enabled": true},
         },
-        "oidcIssuerProfile": {"enabled": false},
+        "oidcIssuerProfile": {},
         "resourceUID": format!("{:024x}", rng.u128(..) >> 32),
         "networkProfile": {},
         "workloadAutoScalerProfile": {},
@@ -180,32 +173,9 @@ fn fill_properties(write: &Write<'_>, properties: &mut Value, location: &str) ->
             &["localhost", "127.0.0.1", "konnectivity"],
         );
     }
-    fill_network_profile(properties.child("networkProfile"))
-}
-
-fn fill_network_profile(profile: &mut Value) -> Result<(), ArmError> {
-    if profile["networkPlugin"].is_null() {
-        profile.fill(
-            &json!({"networkPlugin": "azure", "networkPluginMode": "overlay", "podCidr": "10.244.0.0/16"}),
-        )?;
-    }
-    profile.fill(&json!({
-        "networkPolicy": "none",
-        "networkDataplane": "azure",
-        "loadBalancerSku": "standard",
-        "loadBalancerProfile": {"backendPoolType": "nodeIPConfiguration"},
-        "serviceCidr": "10.0.0.0/16",
-        "dnsServiceIP": "10.0.0.10",
-        "outboundType": "loadBalancer",
-        "ipFamilies": ["IPv4"],
-    }))?;
-    profile.fill(&json!({"serviceCidrs": [profile["serviceCidr"]]}))?;
-    if profile["podCidr"].is_string() {
-        profile.fill(&json!({"podCidrs": [profile["podCidr"]]}))?;
-    }
-    aks::recase(profile, "networkPlugin", &["azure", "kubenet", "none"])?;
-    aks::recase(profile, "loadBalancerSku", &["standard", "basic"])?;
-    aks::recase(profile.child("loadBalancerProfile"), "backendPoolType", &["nodeIPConfiguration", "nodeIP"])
+    cluster_access::fill_and_check(write, properties, location)?;
+    cluster_profiles::fill_autoscaler(properties)?;
+    cluster_profiles::fill_network(&old["networkProfile"], properties.child("networkProfile"))
 }
 
 /// Sets the running version, and says whether it moved. Pools stay where they are.

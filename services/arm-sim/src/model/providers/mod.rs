@@ -3,6 +3,8 @@
 mod addresses;
 pub mod aks;
 mod cluster;
+mod cluster_access;
+mod cluster_profiles;
 pub mod credentials;
 mod foreign;
 pub mod group;
@@ -10,7 +12,7 @@ mod ip_configurations;
 mod link;
 mod names;
 mod nic;
-mod peering;
+pub mod peering;
 mod pool;
 mod record_set;
 mod references;

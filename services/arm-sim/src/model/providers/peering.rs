@@ -12,6 +12,8 @@ use crate::model::operations::Operations;
 use crate::model::store::{Index, Resource, SUCCEEDED, Store};
 
 pub const PEERINGS: &str = "virtualNetworkPeerings";
+/// The one `peeringState` that is stored, because it lasts until the peering is deleted.
+const DISCONNECTED: &str = "Disconnected";
 
 pub struct Peering;
 
@@ -27,15 +29,15 @@ impl Provider for Peering {
     }
 
     fn complete(&self, view: &View<'_>, peering: &Resource, body: &mut Value) {
-        let leads_back = |other: &Resource| {
-            peering.id.parent().is_some_and(|own| remote_of(other.properties()).to_lowercase() == own.key)
-        };
-        let state = match view.store.referenced(remote_of(peering.properties()), Kind::Vnet) {
-            None => "Disconnected",
-            Some(remote) if view.store.list(&Index::children(&remote.id, PEERINGS)).any(leads_back) => {
-                "Connected"
-            }
-            Some(_) => "Initiated",
+        let properties = peering.properties();
+        let state = if is_disconnected(properties)
+            || view.store.referenced(remote_of(properties), Kind::Vnet).is_none()
+        {
+            DISCONNECTED
+        } else if partner(view.store, peering).is_some() {
+            "Connected"
+        } else {
+            "Initiated"
         };
         body.child("properties").set("peeringState", state);
     }
@@ -49,10 +51,45 @@ fn remote_of(properties: &Value) -> &str {
     properties["remoteVirtualNetwork"]["id"].text()
 }
 
+fn is_disconnected(properties: &Value) -> bool {
+    properties["peeringState"] == DISCONNECTED
+}
+
+/// The remote vnet's peerings to the vnet that holds the peering `id`.
+fn leading_back<'a>(
+    store: &'a Store,
+    id: &ResourceId,
+    properties: &Value,
+) -> impl Iterator<Item = &'a Resource> + use<'a> {
+    let own = id.parent().map(|vnet| vnet.key);
+    let remote = store.referenced(remote_of(properties), Kind::Vnet);
+    let peerings = remote.map(|remote| store.list(&Index::children(&remote.id, PEERINGS)));
+    peerings
+        .into_iter()
+        .flatten()
+        .filter(move |other| Some(remote_of(other.properties()).to_lowercase()) == own)
+}
+
+/// The other side of a peering that is connected. None for any other resource.
+pub fn partner<'a>(store: &'a Store, resource: &Resource) -> Option<&'a Resource> {
+    if resource.id.kind != Kind::Peering || is_disconnected(resource.properties()) {
+        return None;
+    }
+    leading_back(store, &resource.id, resource.properties())
+        .find(|other| !is_disconnected(other.properties()))
+}
+
+pub fn disconnect(peering: &mut Resource) {
+    peering.body.child("properties").set("peeringState", DISCONNECTED);
+}
+
 /// Fills in a peering's defaults and, if it is new, checks the other side against `vnet`, a body.
 pub fn fill_and_check(write: &Write<'_>, body: &mut Value, vnet: &Value) -> Result<(), ArmError> {
     let properties = body.child("properties");
     properties.unset("peeringState");
+    if is_disconnected(write.old_properties()) {
+        properties.set("peeringState", DISCONNECTED);
+    }
     properties.fill(&json!({
         "allowVirtualNetworkAccess": true, "allowForwardedTraffic": false,
         "allowGatewayTransit": false, "useRemoteGateways": false,
@@ -70,6 +107,12 @@ pub fn fill_and_check(write: &Write<'_>, body: &mut Value, vnet: &Value) -> Resu
     let remote = write.store.referenced(id, Kind::Vnet).ok_or_else(|| references::not_found(write, id))?;
     if remote.state != SUCCEEDED {
         return refuse("ReferencedResourceNotProvisioned", "is not in Succeeded state");
+    }
+    if leading_back(write.store, write.id, properties).any(|other| is_disconnected(other.properties())) {
+        return refuse(
+            "RemotePeeringIsDisconnected",
+            "has a disconnected peering, which must be deleted first",
+        );
     }
     let (ours, theirs) = (vnet_prefixes(vnet)?, vnet_prefixes(&remote.body)?);
     if ours.iter().any(|our| theirs.iter().any(|their| overlap(our, their))) {

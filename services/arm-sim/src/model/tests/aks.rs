@@ -165,7 +165,10 @@ fn a_kubeconfig_is_stable_until_rotated() {
     assert!(text.contains(&format!("https://{}:443", client.get(CLUSTER).properties()["fqdn"].text())));
     assert_eq!(list(&mut client, "Admin").body()["kubeconfigs"][0]["name"], "clusterAdmin");
 
-    client.put_and_finish(CLUSTER, properties(json!({"disableLocalAccounts": true})));
+    client.put_and_finish(
+        CLUSTER,
+        properties(json!({"disableLocalAccounts": true, "aadProfile": {"managed": true}})),
+    );
     assert_eq!(list(&mut client, "Admin").status, 400);
     assert_eq!(list(&mut client, "User").body(), &user);
     client.control("POST", &format!("rotate-credentials{CLUSTER}"), Value::Null);

@@ -3,6 +3,7 @@
 mod actors;
 mod aks;
 mod aks_power;
+mod aks_profiles;
 mod control;
 mod dns;
 mod gateway;

@@ -147,3 +147,26 @@ fn a_peering_locks_its_vnet_and_connects_once_both_sides_exist() {
     client.control("DELETE", &format!("resources{hub}"), Value::Null);
     assert_eq!(client.get(&out).properties()["peeringState"], "Disconnected");
 }
+
+#[test]
+fn a_peering_whose_other_side_went_is_disconnected_until_it_is_deleted_too() {
+    let mut client = Client::with_subnet();
+    let hub = other("virtualNetworks/hub");
+    client.seed(&hub, json!({"properties": {"addressSpace": {"addressPrefixes": ["10.30.0.0/16"]}}}));
+    let (out, back) =
+        (format!("{VNET}/virtualNetworkPeerings/out"), format!("{hub}/virtualNetworkPeerings/back"));
+    let to = |id: &str| json!({"properties": {"remoteVirtualNetwork": {"id": id}}});
+    client.put_and_finish(&out, to(&hub));
+    client.put_and_finish(&back, to(VNET));
+
+    let deleting = client.delete(&back);
+    client.finish(&deleting);
+    assert_eq!(client.get(&out).properties()["peeringState"], "Disconnected");
+    assert_eq!(client.put_and_finish(&out, to(&hub)).properties()["peeringState"], "Disconnected");
+    assert_eq!(client.put(&back, to(VNET)).error(), (400, "RemotePeeringIsDisconnected"));
+
+    let deleting = client.delete(&out);
+    client.finish(&deleting);
+    assert_eq!(client.put_and_finish(&back, to(VNET)).properties()["peeringState"], "Initiated");
+    assert_eq!(client.put_and_finish(&out, to(&hub)).properties()["peeringState"], "Connected");
+}
