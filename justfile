@@ -27,10 +27,14 @@ lint:
     cargo fmt --all --check
     cargo clippy --workspace --all-targets -- -D warnings
 
+# Rewrite the files that are made from the code, such as the manifest reference
+docs:
+    LAZULI_UPDATE=1 cargo test --workspace --lib -- is_up_to_date
+
 # Do all that CI does
 ci:
     .ci/run
 
 # Measure how many requests a second the simulator serves
 bench-sim:
-    cargo bench -p lazuli-arm-sim --bench speed
+    cargo bench --workspace --bench speed

@@ -1,40 +1,190 @@
 //! A cluster's body and outputs. An update echoes the pools as read: only the pool API changes them.
 
 use lazuli_api::{
-    output,
+    aks, output,
     v1::{ManagedCluster, inputs::Spec},
 };
-use lazuli_async_op::{Compare, Declaration, Description, Field, Found, Item, sparse};
-use serde_json::{Value, json};
+use lazuli_async_op::{Compare, Declaration, Description, Field, Found, Item, Removal, is_stopped, sparse};
+use serde_json::{Map, Value, json};
 
-use crate::{pool, version::never_below_running};
+use crate::{network, pool, version::never_below_running};
 
 const RUNNING: &str = "currentKubernetesVersion";
 const MAX_DNS_PREFIX: usize = 54;
+const IDENTITIES: &str = "userAssignedIdentities";
+
+macro_rules! network {
+    ($name:literal, $property:literal, $compare:ident) => {
+        Field::new(
+            concat!("networkProfile.", $name),
+            concat!("properties/networkProfile/", $property),
+            Compare::$compare,
+        )
+    };
+}
 
 const FIELDS: &[Field] = &[
     Field::LOCATION,
+    Field::POWER_STATE,
     Field::new(
         "kubernetesVersion",
         "properties/kubernetesVersion",
         Compare::VersionFloor { running: RUNNING },
     ),
+    Field::new("tier", "sku/tier", Compare::Loose).removed(Removal::Reset("\"Free\"")),
+    Field::new("dnsPrefix", "properties/dnsPrefix", Compare::Loose),
+    Field::new("nodeResourceGroup", "properties/nodeResourceGroup", Compare::Loose),
+    Field::new("userAssignedIdentity", "identity/type", Compare::Loose)
+        .removed(Removal::Reset("\"SystemAssigned\"")),
+    Field::new("userAssignedIdentity.*", "identity/userAssignedIdentities/*", Compare::Present),
+    Field::new("kubeletIdentity", "properties/identityProfile/kubeletidentity", Compare::Loose),
+    Field::new("private", "properties/apiServerAccessProfile/enablePrivateCluster", Compare::Exact),
+    Field::new("privateDnsZone", "properties/apiServerAccessProfile/privateDNSZone", Compare::Loose),
+    Field::new(
+        "publicFqdn",
+        "properties/apiServerAccessProfile/enablePrivateClusterPublicFQDN",
+        Compare::Exact,
+    ),
+    Field::new(
+        "authorizedIpRanges",
+        "properties/apiServerAccessProfile/authorizedIPRanges",
+        Compare::Unordered,
+    )
+    .removed(Removal::Reset("[]")),
+    Field::new("entraId", "properties/aadProfile/managed", Compare::Exact),
+    Field::new(
+        "entraId.adminGroupObjectIds",
+        "properties/aadProfile/adminGroupObjectIDs",
+        Compare::Unordered,
+    )
+    .removed(Removal::Reset("[]")),
+    Field::switch("entraId.azureRbac", "properties/aadProfile/enableAzureRBAC"),
+    Field::switch("disableLocalAccounts", "properties/disableLocalAccounts"),
+    Field::switch("addons.*.enabled", "properties/addonProfiles/*/enabled"),
+    Field::attachment("addons.*.config.*", "properties/addonProfiles/*/config/*"),
+    Field::new("autoScalerProfile.*", "properties/autoScalerProfile/*", Compare::Loose)
+        .removed(Removal::ResetEach(aks::AUTOSCALER)),
+    Field::new(
+        "upgradeChannel",
+        "properties/autoUpgradeProfile/upgradeChannel",
+        Compare::Setting { unset: "none" },
+    )
+    .removed(Removal::Reset("\"none\"")),
+    Field::new("oidcIssuer", "properties/oidcIssuerProfile/enabled", Compare::Exact),
+    Field::switch("workloadIdentity", "properties/securityProfile/workloadIdentity/enabled"),
+    Field::new("sshPublicKey", "properties/linuxProfile/ssh/publicKeys", Compare::Loose),
+    network!("networkPlugin", "networkPlugin", Loose),
+    network!("networkPluginMode", "networkPluginMode", Loose),
+    Field::new(
+        "networkProfile.networkPolicy",
+        "properties/networkProfile/networkPolicy",
+        Compare::Setting { unset: "none" },
+    ),
+    network!("networkDataplane", "networkDataplane", Loose),
+    network!("podCidr", "podCidr", Loose),
+    network!("serviceCidr", "serviceCidr", Loose),
+    network!("dnsServiceIp", "dnsServiceIP", Loose),
+    network!("outboundType", "outboundType", Loose),
+    network!("loadBalancerSku", "loadBalancerSku", Loose),
+    network!(
+        "loadBalancerProfile.managedOutboundIpCount",
+        "loadBalancerProfile/managedOutboundIPs/count",
+        Exact
+    )
+    .removed(Removal::Reset("1")),
+    network!("loadBalancerProfile.outboundIps", "loadBalancerProfile/outboundIPs", Unordered)
+        .removed(Removal::Omit),
+    network!("loadBalancerProfile.outboundIpPrefixes", "loadBalancerProfile/outboundIPPrefixes", Unordered)
+        .removed(Removal::Omit),
+    network!(
+        "loadBalancerProfile.allocatedOutboundPorts",
+        "loadBalancerProfile/allocatedOutboundPorts",
+        Exact
+    )
+    .removed(Removal::Reset("0")),
+    network!("loadBalancerProfile.idleTimeoutInMinutes", "loadBalancerProfile/idleTimeoutInMinutes", Exact)
+        .removed(Removal::Reset("30")),
 ];
 
 pub(crate) fn declare(item: &Item, found: &Found, cluster: &ManagedCluster) -> Declaration {
+    let is_new = found.resource.is_none();
+    let has_key = !cluster.ssh_public_key.is_empty();
+    let dns_prefix = if is_new && cluster.dns_prefix.is_empty() {
+        dns_prefix(&cluster.name)
+    } else {
+        cluster.dns_prefix.clone()
+    };
     let mut body = sparse(json!({
         "location": item.location(),
-        "identity": {"type": "SystemAssigned"},
+        "sku": (!cluster.tier.is_empty()).then(|| json!({"name": "Base", "tier": cluster.tier})),
         "properties": {
             "kubernetesVersion": cluster.kubernetes_version,
-            "dnsPrefix": dns_prefix(&cluster.name),
+            "dnsPrefix": dns_prefix,
             "enableRBAC": true,
+            "nodeResourceGroup": cluster.node_resource_group,
+            "powerState": {"code": power_state(item, found, cluster)},
+            "identityProfile": {"kubeletidentity": cluster.kubelet_identity.as_ref().map(lazuli_api::to_json)},
+            "networkProfile": cluster.network_profile.as_ref().map(|profile| network::profile(profile, is_new)),
+            "apiServerAccessProfile": network::access(cluster),
+            "aadProfile": cluster.entra_id.as_ref().map(|entra| json!({
+                "managed": true,
+                "enableAzureRBAC": entra.azure_rbac,
+                "adminGroupObjectIDs": entra.admin_group_object_ids,
+            })),
+            "disableLocalAccounts": cluster.disable_local_accounts,
+            "addonProfiles": addons(cluster),
+            "autoScalerProfile": cluster.auto_scaler_profile,
+            "autoUpgradeProfile": {"upgradeChannel": cluster.upgrade_channel},
+            "oidcIssuerProfile": {"enabled": cluster.oidc_issuer},
+            "securityProfile": {"workloadIdentity": {"enabled": cluster.workload_identity}},
+            "linuxProfile": has_key.then(|| json!({
+                "adminUsername": "azureuser",
+                "ssh": {"publicKeys": [{"keyData": cluster.ssh_public_key}]},
+            })),
         },
     }));
-    if found.resource.is_none() {
+    if !cluster.user_assigned_identity.is_empty() {
+        body["identity"] = json!({"type": "UserAssigned", IDENTITIES: {&cluster.user_assigned_identity: {}}});
+    } else if is_new {
+        body["identity"] = json!({"type": "SystemAssigned"});
+    }
+    if is_new {
         body["properties"]["agentPoolProfiles"] = founding_pools(item, found.is_retry).into();
     }
-    Declaration::new(item, found, body, FIELDS)
+    Declaration::new(item, found, body, FIELDS).amended(|live, body| {
+        keep_one_identity(live, body);
+        network::keep_one_outbound_source(live, body);
+    })
+}
+
+/// Until its pools are done, a cluster that is to be stopped may be as it is.
+fn power_state<'a>(item: &Item, found: &Found, cluster: &'a ManagedCluster) -> &'a str {
+    let is_running = !found.resource.as_ref().is_some_and(is_stopped);
+    if item.inputs.awaits_pools && is_running { aks::RUNNING } else { &cluster.power_state }
+}
+
+/// AKS forgets the settings of an add-on that is off.
+fn addons(cluster: &ManagedCluster) -> Map<String, Value> {
+    let profiles = cluster.addons.iter().map(|(name, addon)| {
+        let enabled = addon.enabled.unwrap_or(true);
+        (name.clone(), json!({"enabled": enabled, "config": enabled.then_some(&addon.config)}))
+    });
+    profiles.collect()
+}
+
+/// A cluster has one identity, so a new one takes the old one's place.
+fn keep_one_identity(live: &Value, body: &mut Value) {
+    let Some(identity) = body.get_mut("identity").filter(|identity| **identity != live["identity"]) else {
+        return;
+    };
+    let mut assigned = identity[IDENTITIES].as_object().cloned().unwrap_or_default();
+    if assigned.len() > 1 {
+        assigned.retain(|id, _| live["identity"][IDENTITIES].get(id).is_none());
+    }
+    *identity = match identity["type"].as_str() {
+        Some("SystemAssigned") => json!({"type": "SystemAssigned"}),
+        _ => json!({"type": "UserAssigned", IDENTITIES: assigned}),
+    };
 }
 
 pub(crate) fn correct(properties: &mut Value) {
@@ -72,8 +222,18 @@ pub(crate) fn describe(resource: &Value) -> Description {
     let is_private =
         access["enablePrivateCluster"] == true && access["enablePrivateClusterPublicFQDN"] != true;
     let host = text("privateFQDN").filter(|_| is_private).or(text("fqdn")).or(text("privateFQDN"));
+    let at = |pointer: &str| resource.pointer(pointer).and_then(Value::as_str).map(str::to_owned);
+    let mut assigned = resource["identity"][IDENTITIES].as_object().into_iter().flat_map(Map::values);
+    let principal = assigned.find_map(|identity| identity["principalId"].as_str()).map(str::to_owned);
     Description::of([
-        (output::CONTROL_PLANE_ENDPOINT, host.map(|host| format!("{host}:443"))),
+        (output::CONTROL_PLANE_ENDPOINT, host.as_ref().map(|host| format!("{host}:443"))),
+        (output::FQDN, host),
         ("kubernetesVersion", text(RUNNING).or(text("kubernetesVersion"))),
+        ("powerState", at("/properties/powerState/code")),
+        ("nodeResourceGroup", text("nodeResourceGroup")),
+        ("oidcIssuerUrl", at("/properties/oidcIssuerProfile/issuerURL")),
+        ("principalId", principal.or(at("/identity/principalId"))),
+        ("kubeletClientId", at("/properties/identityProfile/kubeletidentity/clientId")),
+        ("kubeletObjectId", at("/properties/identityProfile/kubeletidentity/objectId")),
     ])
 }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod credentials;
+mod network;
 mod pool;
 #[cfg(test)]
 mod tests;
@@ -10,7 +11,7 @@ mod version;
 use async_trait::async_trait;
 use lazuli_api::{Kind, Service, v1::inputs::Spec};
 use lazuli_arm::Arm;
-use lazuli_async_op::{Declaration, Description, Failure, Found, Item, ResourceService};
+use lazuli_async_op::{Declaration, Description, Failure, Found, Item, ResourceService, is_stopped};
 use lazuli_worker::Worker;
 use serde_json::Value;
 
@@ -49,6 +50,8 @@ impl ResourceService for Clusters {
         let mut description = cluster::describe(resource);
         match credentials::fingerprint(arm, &item.id).await {
             Ok(hash) => drop(description.outputs.insert("kubeconfigSha256".into(), hash)),
+            // Nobody can use a stopped cluster's kubeconfig.
+            Err(_) if is_stopped(resource) => {}
             Err(failure) => description.failure = Some(failure),
         }
         description

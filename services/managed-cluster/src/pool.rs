@@ -1,7 +1,10 @@
 //! An agent pool's body and outputs.
 
-use lazuli_api::v1::AgentPool;
-use lazuli_async_op::{Compare, Declaration, Description, Field, Found, Item, Removal, sparse};
+use lazuli_api::{
+    aks, to_json,
+    v1::{AgentPool, KubeletConfig, LinuxOsConfig},
+};
+use lazuli_async_op::{Compare, Declaration, Description, Field, Found, Item, Removal, is_stopped, sparse};
 use serde_json::{Value, json};
 
 use crate::version::never_below_running;
@@ -10,11 +13,24 @@ const RUNNING: &str = "currentOrchestratorVersion";
 
 const FIELDS: &[Field] = &[
     Field::new("mode", "properties/mode", Compare::Loose),
-    Field::new("vmSize", "properties/vmSize", Compare::Loose).fixed(),
-    Field::new("subnet", "properties/vnetSubnetID", Compare::Loose).fixed(),
+    Field::new("vmSize", "properties/vmSize", Compare::Loose),
+    Field::new("subnet", "properties/vnetSubnetID", Compare::Loose),
     Field::new("count", "properties/count", Compare::Exact),
-    Field::new("autoScaling", "properties/enableAutoScaling", Compare::Exact)
-        .removed(Removal::Reset("false")),
+    Field::new("osType", "properties/osType", Compare::Loose),
+    Field::new("osDiskSizeGb", "properties/osDiskSizeGB", Compare::Exact),
+    Field::new("osDiskType", "properties/osDiskType", Compare::Loose),
+    Field::new("maxPods", "properties/maxPods", Compare::Exact),
+    Field::new("availabilityZones", "properties/availabilityZones", Compare::Unordered),
+    Field::new("nodeLabels.*", "properties/nodeLabels/*", Compare::Exact).removed(Removal::Omit),
+    Field::attachment("nodeTaints", "properties/nodeTaints/[]"),
+    Field::new("enableUltraSsd", "properties/enableUltraSSD", Compare::Exact),
+    Field::new("enableNodePublicIp", "properties/enableNodePublicIP", Compare::Exact),
+    Field::new("nodePublicIpPrefix", "properties/nodePublicIPPrefixID", Compare::Loose),
+    Field::new("scaleSetPriority", "properties/scaleSetPriority", Compare::Setting { unset: "Regular" }),
+    Field::new("kubeletConfig", "properties/kubeletConfig", Compare::Unordered),
+    Field::new("kubeletDiskType", "properties/kubeletDiskType", Compare::Setting { unset: "OS" }),
+    Field::new("linuxOsConfig", "properties/linuxOSConfig", Compare::Loose),
+    Field::switch("autoScaling", "properties/enableAutoScaling"),
     Field::new("autoScaling.minCount", "properties/minCount", Compare::Exact).removed(Removal::Reset("null")),
     Field::new("autoScaling.maxCount", "properties/maxCount", Compare::Exact).removed(Removal::Reset("null")),
     Field::new(
@@ -27,20 +43,58 @@ const FIELDS: &[Field] = &[
 pub(crate) fn declare(item: &Item, found: &Found, pool: &AgentPool) -> Declaration {
     let scaling = pool.auto_scaling.unwrap_or_default();
     let is_pinned = !pool.kubernetes_version.is_empty();
+    // A stopped pool shows no nodes.
+    let owns_count =
+        found.resource.as_ref().is_none_or(|live| pool.auto_scaling.is_none() && !is_stopped(live));
     let mut properties = sparse(json!({
         "mode": pool.mode,
         "vmSize": pool.vm_size,
         "vnetSubnetID": pool.subnet,
-        "count": pool.count.filter(|_| pool.auto_scaling.is_none() || found.resource.is_none()),
+        "count": pool.count.filter(|_| owns_count),
+        "osType": pool.os_type,
+        "osDiskSizeGB": pool.os_disk_size_gb,
+        "osDiskType": pool.os_disk_type,
+        "maxPods": pool.max_pods,
+        "availabilityZones": pool.availability_zones,
+        "nodeTaints": pool.node_taints,
+        "enableUltraSSD": pool.enable_ultra_ssd,
+        "enableNodePublicIP": pool.enable_node_public_ip,
+        "nodePublicIPPrefixID": pool.node_public_ip_prefix,
+        "scaleSetPriority": pool.scale_set_priority,
+        "kubeletConfig": pool.kubelet_config.as_ref().map(kubelet),
+        "kubeletDiskType": pool.kubelet_disk_type,
+        "linuxOSConfig": pool.linux_os_config.as_ref().map(linux),
         "enableAutoScaling": pool.auto_scaling.map(|_| true),
         "minCount": scaling.min_count,
         "maxCount": scaling.max_count,
         "orchestratorVersion": if is_pinned { &pool.kubernetes_version } else { &item.inputs.cluster_version },
     }));
+    // A label may be empty.
+    if !pool.node_labels.is_empty() {
+        properties["nodeLabels"] = json!(pool.node_labels);
+    }
     if found.resource.is_none() {
         fill_in_for_creation(&mut properties, found.parent.as_ref().unwrap_or(&Value::Null), is_pinned);
     }
     Declaration::new(item, found, json!({"properties": properties}), FIELDS)
+}
+
+fn kubelet(config: &KubeletConfig) -> Value {
+    let mut json = to_json(config);
+    json["containerLogMaxSizeMb"] = Value::Null;
+    json["containerLogMaxSizeMB"] = config.container_log_max_size_mb.into();
+    json
+}
+
+fn linux(config: &LinuxOsConfig) -> Value {
+    let sysctls =
+        config.sysctls.iter().filter_map(|(name, text)| Some((name, aks::sysctl(name, text).ok()?)));
+    json!({
+        "swapFileSizeMB": config.swap_file_size_mb,
+        "transparentHugePageEnabled": config.transparent_huge_page_enabled,
+        "transparentHugePageDefrag": config.transparent_huge_page_defrag,
+        "sysctls": sysctls.collect::<Value>(),
+    })
 }
 
 fn fill_in_for_creation(properties: &mut Value, cluster: &Value, is_pinned: bool) {

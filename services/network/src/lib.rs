@@ -1,10 +1,12 @@
-//! Keeps resource groups, virtual networks and subnets as declared.
+//! Keeps resource groups, virtual networks, subnets and peerings as declared.
 
 mod group;
+mod peering;
 mod subnet;
 mod virtual_network;
 
 use async_trait::async_trait;
+use azure_mgmt_network::package_2024_03::models::SubResource;
 use lazuli_api::{ArmId, Kind, Service, v1::inputs::Spec};
 use lazuli_arm::Arm;
 use lazuli_async_op::{Declaration, Description, Failure, Found, Item, ResourceService};
@@ -28,6 +30,7 @@ impl ResourceService for Network {
             None if item.kind == Kind::ResourceGroup => Ok(group::declare(item, found)),
             Some(Spec::VirtualNetwork(vnet)) => virtual_network::declare(item, found, vnet),
             Some(Spec::Subnet(subnet)) => subnet::declare(item, found, subnet),
+            Some(Spec::Peering(peering)) => peering::declare(item, found, peering),
             _ => Err(Failure::not_served(item)),
         }
     }
@@ -36,6 +39,7 @@ impl ResourceService for Network {
         match item.kind {
             Kind::VirtualNetwork => virtual_network::describe(resource).unwrap_or_else(Description::from),
             Kind::Subnet => subnet::describe(resource).unwrap_or_else(Description::from),
+            Kind::Peering => peering::describe(resource),
             _ => Description::default(),
         }
     }
@@ -47,4 +51,9 @@ impl ResourceService for Network {
             _ => group::contents(arm, item).await,
         }
     }
+}
+
+/// A reference by ARM id, if the manifest gives one.
+fn reference(id: &str) -> Option<SubResource> {
+    (!id.is_empty()).then(|| SubResource { id: Some(id.to_owned()) })
 }

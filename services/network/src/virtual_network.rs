@@ -1,16 +1,18 @@
-//! Virtual networks. An update echoes the subnets as read, since Azure deletes those left out.
+//! Virtual networks. An update echoes subnets and peerings as read, since Azure deletes those left out.
 
 use azure_mgmt_network::package_2024_03::models::{
-    AddressSpace, Resource, VirtualNetwork, VirtualNetworkPropertiesFormat,
+    AddressSpace, DhcpOptions, Resource, VirtualNetwork, VirtualNetworkPropertiesFormat,
 };
 use lazuli_api::{ArmId, v1};
-use lazuli_async_op::{Compare, Declaration, Description, Failure, Field, Found, Item, ids_of};
+use lazuli_async_op::{Compare, Declaration, Description, Failure, Field, Found, Item, Removal, ids_of};
 use serde::Deserialize;
 use serde_json::Value;
 
 const FIELDS: &[Field] = &[
     Field::LOCATION,
     Field::new("addressPrefixes", "properties/addressSpace/addressPrefixes", Compare::Unordered),
+    Field::new("dnsServers", "properties/dhcpOptions/dnsServers", Compare::Loose)
+        .removed(Removal::Reset("[]")),
 ];
 
 pub(crate) fn declare(item: &Item, found: &Found, vnet: &v1::VirtualNetwork) -> Result<Declaration, Failure> {
@@ -18,6 +20,8 @@ pub(crate) fn declare(item: &Item, found: &Found, vnet: &v1::VirtualNetwork) -> 
         resource: Resource { location: item.location(), ..Resource::default() },
         properties: Some(VirtualNetworkPropertiesFormat {
             address_space: Some(AddressSpace { address_prefixes: vnet.address_prefixes.clone() }),
+            dhcp_options: (!vnet.dns_servers.is_empty())
+                .then(|| DhcpOptions { dns_servers: vnet.dns_servers.clone() }),
             ..VirtualNetworkPropertiesFormat::default()
         }),
         ..VirtualNetwork::default()

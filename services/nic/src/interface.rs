@@ -1,38 +1,44 @@
 //! A NIC's body and outputs.
 
 use azure_mgmt_network::package_2024_03::models::{
-    IpAllocationMethod, NetworkInterface, NetworkInterfaceDnsSettings, NetworkInterfaceIpConfiguration,
-    NetworkInterfaceIpConfigurationPropertiesFormat, NetworkInterfacePropertiesFormat, Resource, SubResource,
-    Subnet,
+    BackendAddressPool, ExtendedLocation, ExtendedLocationType, InboundNatRule, IpAllocationMethod,
+    IpVersion, NetworkInterface, NetworkInterfaceDnsSettings, NetworkInterfaceIpConfiguration,
+    NetworkInterfaceIpConfigurationPropertiesFormat, NetworkInterfacePropertiesFormat, NetworkSecurityGroup,
+    PublicIpAddress, Resource, SubResource, Subnet,
 };
-use lazuli_api::{output, v1};
+use lazuli_api::{PRIMARY_IP_CONFIGURATION, output, v1};
 use lazuli_async_op::{Compare, Declaration, Description, Failure, Field, Found, Item, Removal};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-/// The name of the primary IP configuration of a NIC that Lazuli creates.
-const PRIMARY: &str = "pipConfig";
+/// A property of each IP configuration.
+macro_rules! each {
+    ($property:literal) => {
+        concat!("properties/ipConfigurations/[name]/properties/", $property)
+    };
+}
 
 const FIELDS: &[Field] = &[
     Field::LOCATION,
-    Field::new("subnet", "properties/ipConfigurations/[name]/properties/subnet/id", Compare::Loose),
-    Field::new(
-        "privateIpAddress",
-        "properties/ipConfigurations/[name]/properties/privateIPAddress",
-        Compare::Loose,
+    Field::new("extendedLocation", "extendedLocation", Compare::Loose),
+    Field::new("ipConfigurations.*", "properties/ipConfigurations/[name]", Compare::Present)
+        .removed(Removal::Omit),
+    Field::new("subnet", each!("subnet/id"), Compare::Loose),
+    Field::new("ipConfigurations.*.ipVersion", each!("privateIPAddressVersion"), Compare::Loose),
+    Field::new("ipConfigurations.*.privateIpAddress", each!("privateIPAddress"), Compare::Loose),
+    Field::new("ipConfigurations.*.privateIpAddress", each!("privateIPAllocationMethod"), Compare::Loose)
+        .removed(Removal::Reset("\"Dynamic\"")),
+    Field::attachment("ipConfigurations.*.publicIpAddress", each!("publicIPAddress")),
+    Field::attachment(
+        "ipConfigurations.*.loadBalancerBackendPools",
+        each!("loadBalancerBackendAddressPools/[]"),
     ),
-    Field::new(
-        "privateIpAddress",
-        "properties/ipConfigurations/[name]/properties/privateIPAllocationMethod",
-        Compare::Loose,
-    )
-    .removed(Removal::Reset("\"Dynamic\"")),
+    Field::attachment("ipConfigurations.*.loadBalancerNatRules", each!("loadBalancerInboundNatRules/[]")),
+    Field::attachment("networkSecurityGroup", "properties/networkSecurityGroup"),
     Field::new("dnsServers", "properties/dnsSettings/dnsServers", Compare::Loose)
         .removed(Removal::Reset("[]")),
-    Field::new("enableIpForwarding", "properties/enableIPForwarding", Compare::Exact)
-        .removed(Removal::Reset("false")),
-    Field::new("acceleratedNetworking", "properties/enableAcceleratedNetworking", Compare::Exact)
-        .removed(Removal::Reset("false")),
+    Field::switch("enableIpForwarding", "properties/enableIPForwarding"),
+    Field::switch("acceleratedNetworking", "properties/enableAcceleratedNetworking"),
 ];
 
 pub(crate) fn declare(
@@ -41,35 +47,30 @@ pub(crate) fn declare(
     nic: &v1::NetworkInterface,
     accelerated: Option<bool>,
 ) -> Result<Declaration, Failure> {
-    let given = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
-    let address = given(&nic.private_ip_address);
-    let method = match (&address, &found.resource) {
-        (Some(_), _) => Some(IpAllocationMethod::Static),
-        (None, None) => Some(IpAllocationMethod::Dynamic),
-        (None, Some(_)) => None,
-    };
-    let subnet = |id| Subnet { sub_resource: SubResource { id: Some(id) }, ..Subnet::default() };
+    let live = found.resource.as_ref().unwrap_or(&Value::Null);
     // An adopted NIC keeps the name that its primary configuration has.
-    let name = found.resource.as_ref().and_then(|live| primary(live)?["name"].as_str()).unwrap_or(PRIMARY);
-    let configuration = NetworkInterfaceIpConfiguration {
-        name: Some(name.to_owned()),
-        properties: Some(NetworkInterfaceIpConfigurationPropertiesFormat {
-            primary: Some(true),
-            subnet: given(&nic.subnet).map(subnet),
-            private_ip_address: address,
-            private_ip_allocation_method: method,
-            ..Default::default()
-        }),
-        ..Default::default()
-    };
+    let name = primary(live).and_then(|primary| primary["name"].as_str()).unwrap_or(PRIMARY_IP_CONFIGURATION);
+    // One that is added to a NIC whose subnet is not declared joins the others.
+    let joined = primary(live).and_then(|primary| primary["properties"]["subnet"]["id"].as_str());
+    let subnet = given(&nic.subnet).or(joined.map(str::to_owned));
+    let mut ip_configurations = vec![configuration(&nic.primary(name), true, &subnet, live)];
+    let others = nic.ip_configurations.iter().filter(|other| !other.name.eq_ignore_ascii_case(name));
+    ip_configurations.extend(others.map(|other| configuration(other, false, &subnet, live)));
+
     let model = NetworkInterface {
         resource: Resource { location: item.location(), ..Resource::default() },
+        extended_location: nic.extended_location.as_ref().map(|location| ExtendedLocation {
+            name: Some(location.name.clone()),
+            type_: Some(ExtendedLocationType::EdgeZone),
+        }),
         properties: Some(NetworkInterfacePropertiesFormat {
-            ip_configurations: vec![configuration],
+            ip_configurations,
             dns_settings: Some(NetworkInterfaceDnsSettings {
                 dns_servers: nic.dns_servers.clone(),
                 ..Default::default()
             }),
+            network_security_group: resource(&nic.network_security_group)
+                .map(|resource| NetworkSecurityGroup { resource, ..Default::default() }),
             enable_ip_forwarding: nic.enable_ip_forwarding,
             enable_accelerated_networking: accelerated,
             ..Default::default()
@@ -77,17 +78,65 @@ pub(crate) fn declare(
         ..Default::default()
     };
     let body = serde_json::to_value(model).map_err(Failure::malformed)?;
-    Ok(Declaration::new(item, found, body, FIELDS).amended(drop_addresses_of_other_subnets))
+    let declaration =
+        Declaration::new(item, found, body, FIELDS).implying(format!("ipConfigurations.{name}."));
+    Ok(declaration.amended(drop_addresses_of_other_subnets))
 }
 
-/// A dynamic address cannot move to another subnet; Azure picks a new one if none is sent.
+fn given(text: &str) -> Option<String> {
+    Some(text.to_owned()).filter(|text| !text.is_empty())
+}
+
+fn resource(id: &str) -> Option<Resource> {
+    given(id).map(|id| Resource { id: Some(id), ..Resource::default() })
+}
+
+fn configuration(
+    declared: &v1::IpConfiguration,
+    is_primary: bool,
+    subnet: &Option<String>,
+    live: &Value,
+) -> NetworkInterfaceIpConfiguration {
+    let is_it =
+        |it: &Value| it["name"].as_str().is_some_and(|name| name.eq_ignore_ascii_case(&declared.name));
+    let address = given(&declared.private_ip_address);
+    let method = match address {
+        Some(_) => Some(IpAllocationMethod::Static),
+        None if configurations(live).iter().any(is_it) => None,
+        None => Some(IpAllocationMethod::Dynamic),
+    };
+    let version = if declared.is_ipv6() { IpVersion::IPv6 } else { IpVersion::IPv4 };
+    let reference = |id: &String| SubResource { id: Some(id.clone()) };
+    let pool = |id| BackendAddressPool { sub_resource: reference(id), ..Default::default() };
+    let rule = |id| InboundNatRule { sub_resource: reference(id), ..Default::default() };
+    let properties = NetworkInterfaceIpConfigurationPropertiesFormat {
+        primary: Some(is_primary),
+        subnet: subnet.as_ref().map(|id| Subnet { sub_resource: reference(id), ..Subnet::default() }),
+        private_ip_address: address,
+        private_ip_allocation_method: method,
+        private_ip_address_version: (!is_primary).then_some(version),
+        public_ip_address: resource(&declared.public_ip_address)
+            .map(|resource| PublicIpAddress { resource, ..Default::default() }),
+        load_balancer_backend_address_pools: declared.load_balancer_backend_pools.iter().map(pool).collect(),
+        load_balancer_inbound_nat_rules: declared.load_balancer_nat_rules.iter().map(rule).collect(),
+        ..Default::default()
+    };
+    NetworkInterfaceIpConfiguration {
+        name: Some(declared.name.clone()),
+        properties: Some(properties),
+        ..Default::default()
+    }
+}
+
+/// A dynamic address cannot move to another subnet or version; Azure picks a new one if none is sent.
 fn drop_addresses_of_other_subnets(live: &Value, body: &mut Value) {
     let before = configurations(live);
     let after = body.pointer_mut("/properties/ipConfigurations").and_then(Value::as_array_mut);
     for configuration in after.into_iter().flatten() {
         let old = before.iter().find(|old| old["name"] == configuration["name"]);
+        let differs = |old: &Value, name| old["properties"][name] != configuration["properties"][name];
         let has_moved =
-            old.is_some_and(|old| old["properties"]["subnet"] != configuration["properties"]["subnet"]);
+            old.is_some_and(|old| differs(old, "subnet") || differs(old, "privateIPAddressVersion"));
         let is_dynamic = configuration["properties"]["privateIPAllocationMethod"] != "Static";
         if has_moved
             && is_dynamic
@@ -109,16 +158,22 @@ fn primary(nic: &Value) -> Option<&Value> {
 
 pub(crate) fn describe(resource: &Value) -> Result<Description, Failure> {
     // Only what is read goes through the model, whose closed enums refuse values newer than itself.
-    let configuration =
-        primary(resource).ok_or_else(|| Failure::malformed("a NIC without an IP configuration"))?;
-    let read = json!({
-        "macAddress": resource["properties"]["macAddress"],
-        "ipConfigurations": [{"properties": {"privateIPAddress": configuration["properties"]["privateIPAddress"]}}],
-    });
+    let first = primary(resource).ok_or_else(|| Failure::malformed("a NIC without an IP configuration"))?;
+    let all = [first].into_iter().chain(configurations(resource).iter().filter(|other| *other != first));
+    let all: Value = all
+        .map(|it| json!({"properties": {"privateIPAddress": it["properties"]["privateIPAddress"]}}))
+        .collect();
+    let read = json!({"macAddress": resource["properties"]["macAddress"], "ipConfigurations": all});
     let nic = NetworkInterfacePropertiesFormat::deserialize(&read).map_err(Failure::malformed)?;
-    let address =
-        nic.ip_configurations.into_iter().find_map(|primary| primary.properties?.private_ip_address);
-    Ok(Description::of([(output::PRIVATE_IP_ADDRESS, address), ("macAddress", nic.mac_address)]))
+    let addresses: Vec<Option<String>> =
+        nic.ip_configurations.into_iter().map(|it| it.properties?.private_ip_address).collect();
+    let known = || addresses.iter().flatten().map(String::as_str);
+    Ok(Description::of([
+        (output::PRIVATE_IP_ADDRESS, addresses.first().cloned().flatten()),
+        (output::PRIVATE_IPV6_ADDRESS, known().find(|address| address.contains(':')).map(str::to_owned)),
+        ("privateIpAddresses", Some(known().collect::<Vec<_>>().join(","))),
+        ("macAddress", nic.mac_address),
+    ]))
 }
 
 #[cfg(test)]

@@ -35,7 +35,11 @@ impl ResourceService for PrivateDns {
     }
 
     async fn describe(&self, _: &Arm, item: &Item, resource: &Value) -> Description {
-        if item.kind == Kind::RecordSet { record::describe(item, resource) } else { Description::default() }
+        match item.kind {
+            Kind::RecordSet => record::describe(item, resource),
+            Kind::VirtualNetworkLink => link::describe(resource),
+            _ => Description::default(),
+        }
     }
 
     async fn contents(&self, arm: &Arm, item: &Item, _: &Value) -> Result<Vec<ArmId>, Failure> {

@@ -94,6 +94,11 @@ fn find_unknown_fields(message: &DynamicMessage, at: &str, problems: &mut Vec<Pr
                     find_unknown_fields(inner, &format!("{at}[{index}]"), problems);
                 }
             }
+            Value::Map(entries) => {
+                for (key, inner) in entries.iter().filter_map(|(k, v)| Some((k.as_str()?, v.as_message()?))) {
+                    find_unknown_fields(inner, &format!("{at}.{key}"), problems);
+                }
+            }
             _ => {}
         }
     }

@@ -5,15 +5,14 @@ use prost_reflect::{DynamicMessage, ReflectMessage, Value as Field};
 use prost_types::{Struct, Timestamp, value::Kind};
 use serde_json::{Map, Value};
 
-use crate::schema::descriptor;
+use crate::schema::dynamic;
 
 /// The JSON form of a message of `proto/`.
 ///
 /// A manifest shows only what was set. Every other message shows its empty fields too, so that
 /// clients need no default for them.
 pub fn to_json<M: Message + Name>(message: &M) -> Value {
-    let mut dynamic = DynamicMessage::new(descriptor::<M>());
-    dynamic.transcode_from(message).map_or(Value::Null, |()| message_to_json(&dynamic))
+    message_to_json(&dynamic(message))
 }
 
 fn message_to_json(message: &DynamicMessage) -> Value {
@@ -36,7 +35,7 @@ fn message_to_json(message: &DynamicMessage) -> Value {
         .into()
 }
 
-fn field_to_json(field: &Field) -> Value {
+pub(crate) fn field_to_json(field: &Field) -> Value {
     match field {
         Field::Bool(value) => (*value).into(),
         Field::I32(value) | Field::EnumNumber(value) => (*value).into(),

@@ -7,6 +7,7 @@ pub enum Kind {
     ResourceGroup,
     VirtualNetwork,
     Subnet,
+    Peering,
     NetworkInterface,
     PrivateDnsZone,
     VirtualNetworkLink,
@@ -30,6 +31,7 @@ impl Kind {
             "" => Self::ResourceGroup,
             "microsoft.network/virtualnetworks" => Self::VirtualNetwork,
             "microsoft.network/virtualnetworks/subnets" => Self::Subnet,
+            "microsoft.network/virtualnetworks/virtualnetworkpeerings" => Self::Peering,
             "microsoft.network/networkinterfaces" => Self::NetworkInterface,
             "microsoft.network/privatednszones" => Self::PrivateDnsZone,
             "microsoft.network/privatednszones/virtualnetworklinks" => Self::VirtualNetworkLink,
@@ -42,7 +44,7 @@ impl Kind {
 
     pub fn service(self) -> Service {
         match self {
-            Self::ResourceGroup | Self::VirtualNetwork | Self::Subnet => Service::Network,
+            Self::ResourceGroup | Self::VirtualNetwork | Self::Subnet | Self::Peering => Service::Network,
             Self::NetworkInterface => Service::Nic,
             Self::PrivateDnsZone | Self::VirtualNetworkLink | Self::RecordSet => Service::PrivateDns,
             Self::ManagedCluster | Self::AgentPool => Service::ManagedCluster,
@@ -53,7 +55,7 @@ impl Kind {
     pub fn condition(self) -> &'static str {
         match self {
             Self::ResourceGroup => "ResourceGroupReady",
-            Self::VirtualNetwork | Self::Subnet => "VirtualNetworksReady",
+            Self::VirtualNetwork | Self::Subnet | Self::Peering => "VirtualNetworksReady",
             Self::NetworkInterface => "NetworkInterfacesReady",
             Self::PrivateDnsZone => "PrivateDNSZoneReady",
             Self::VirtualNetworkLink => "PrivateDNSLinkReady",
@@ -68,6 +70,7 @@ impl Kind {
             Self::ResourceGroup => "resource group",
             Self::VirtualNetwork => "virtual network",
             Self::Subnet => "subnet",
+            Self::Peering => "peering",
             Self::NetworkInterface => "network interface",
             Self::PrivateDnsZone => "private DNS zone",
             Self::VirtualNetworkLink => "link",
@@ -93,7 +96,12 @@ impl Kind {
     }
 
     pub fn holds_tags(self) -> bool {
-        !matches!(self, Self::Subnet | Self::RecordSet)
+        !self.is_marked_on_parent() && self != Self::RecordSet
+    }
+
+    /// Whether it has no place for an owner mark, so that its vnet's tags hold it.
+    pub fn is_marked_on_parent(self) -> bool {
+        matches!(self, Self::Subnet | Self::Peering)
     }
 }
 

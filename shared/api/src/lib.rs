@@ -1,14 +1,17 @@
 //! Lazuli's messages, the manifest reader, validation and the item graph. Nothing here does I/O.
 
+pub mod aks;
 mod arm_id;
 mod codec;
 mod error;
+mod fixed;
 mod graph;
 mod json;
 mod kind;
 mod normalise;
 mod owner;
 mod read;
+mod record;
 mod schema;
 mod status;
 mod time;
@@ -20,11 +23,14 @@ use std::fmt;
 pub use arm_id::{ArmId, InvalidArmId, ItemKey, digest};
 pub use codec::Format;
 pub use error::ErrorCode;
+pub use fixed::FixedField;
 pub use graph::{Graph, Item, ValueFrom};
 pub use json::{struct_to_json, to_json};
 pub use kind::{Kind, Service};
-pub use owner::{MAX_SUBNET_MARK_TAGS, Mark, OWNER_TAG, Owner, RESERVED_TAG_PREFIX};
+pub use owner::{MAX_CHILD_MARK_TAGS, Mark, OWNER_TAG, Owner, RESERVED_TAG_PREFIX};
 pub use read::{Document, read_manifests};
+pub use record::RecordValue;
+pub use schema::description;
 pub use status::{Reason, condition, output};
 pub use time::{Time, poll_interval};
 pub use validate::{MAX_ITEMS, MAX_MANIFEST_BYTES, check, is_dns_label};
@@ -36,6 +42,8 @@ pub const API_VERSION: &str = "lazuli.dev/v1";
 pub const STACK_KIND: &str = "Stack";
 /// The namespace of a manifest that names none.
 pub const DEFAULT_NAMESPACE: &str = "default";
+/// The name of the primary IP configuration of a NIC that Lazuli creates.
+pub const PRIMARY_IP_CONFIGURATION: &str = "pipConfig";
 /// The version of every stored message that this build writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
 

@@ -1,10 +1,12 @@
 //! One spelling for each value, so that an apply which only respells changes nothing.
 
-use crate::v1::Stack;
+use prost_reflect::{DynamicMessage, Value};
 
-pub(crate) const POLICIES: [&str; 4] = ["Observe", "Create", "Update", "Delete"];
-pub(crate) const POOL_MODES: [&str; 2] = ["System", "User"];
-pub(crate) const RECORD_TYPES: [&str; 2] = ["A", "AAAA"];
+use crate::{
+    aks,
+    schema::{dynamic, rules},
+    v1::{ManagedCluster, Stack},
+};
 
 pub(crate) fn normalise(stack: &mut Stack) {
     stack.status = None;
@@ -13,47 +15,52 @@ pub(crate) fn normalise(stack: &mut Stack) {
         metadata.deletion_timestamp = None;
     }
     let Some(spec) = &mut stack.spec else { return };
+    let mut reflected = dynamic(spec);
+    if respell_choices(&mut reflected)
+        && let Ok(respelt) = reflected.transcode_to()
+    {
+        *spec = respelt;
+    }
     spec.subscription_id.make_ascii_lowercase();
     spec.location = spec.location.to_ascii_lowercase().replace(' ', "");
-    policies(&mut spec.management_policies);
-
-    for vnet in &mut spec.virtual_networks {
-        policies(&mut vnet.management_policies);
-        vnet.subnets.iter_mut().for_each(|subnet| policies(&mut subnet.management_policies));
-    }
-    for nic in &mut spec.network_interfaces {
-        policies(&mut nic.management_policies);
-    }
-    for zone in &mut spec.private_dns_zones {
-        if zone.name.ends_with('.') {
-            zone.name.pop();
-        }
-        policies(&mut zone.management_policies);
-        zone.links.iter_mut().for_each(|link| policies(&mut link.management_policies));
-        for record in &mut zone.records {
-            policies(&mut record.management_policies);
-            choice(&mut record.r#type, &RECORD_TYPES);
-        }
-    }
-    for cluster in &mut spec.managed_clusters {
-        policies(&mut cluster.management_policies);
-        version(&mut cluster.kubernetes_version);
-        for pool in &mut cluster.agent_pools {
-            policies(&mut pool.management_policies);
-            choice(&mut pool.mode, &POOL_MODES);
-            version(&mut pool.kubernetes_version);
-        }
-    }
+    spec.private_dns_zones.iter_mut().for_each(|zone| domain(&mut zone.name));
+    spec.managed_clusters.iter_mut().for_each(cluster);
 }
 
-fn choice(value: &mut String, choices: &[&str]) {
-    if let Some(spelling) = choices.iter().find(|choice| choice.eq_ignore_ascii_case(value)) {
-        *value = (*spelling).to_owned();
-    }
+fn cluster(cluster: &mut ManagedCluster) {
+    version(&mut cluster.kubernetes_version);
+    domain(&mut cluster.private_dns_zone);
+    choose(&mut cluster.private_dns_zone, aks::ZONE_MODES);
+    cluster.ssh_public_key = cluster.ssh_public_key.trim().to_owned();
+    cluster.agent_pools.iter_mut().for_each(|pool| version(&mut pool.kubernetes_version));
 }
 
-fn policies(values: &mut [String]) {
-    values.iter_mut().for_each(|value| choice(value, &POLICIES));
+/// Says whether it changed anything.
+fn respell_choices(message: &mut DynamicMessage) -> bool {
+    fn respell(value: &mut Value, choices: &str) -> bool {
+        match value {
+            Value::String(text) => choose(text, choices.split_whitespace()),
+            Value::Message(message) => respell_choices(message),
+            Value::List(values) => {
+                values.iter_mut().filter_map(|v| respell(v, choices).then_some(())).count() > 0
+            }
+            _ => false,
+        }
+    }
+    message
+        .fields_mut()
+        .fold(false, |changed, (field, value)| respell(value, &rules(&field).choices) | changed)
+}
+
+fn choose<'a>(value: &mut String, choices: impl IntoIterator<Item = &'a str>) -> bool {
+    let spelling = choices.into_iter().find(|choice| choice.eq_ignore_ascii_case(value) && choice != value);
+    spelling.map(|spelling| spelling.clone_into(value)).is_some()
+}
+
+fn domain(name: &mut String) {
+    if name.ends_with('.') {
+        name.pop();
+    }
 }
 
 fn version(value: &mut String) {

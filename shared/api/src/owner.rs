@@ -6,8 +6,8 @@ use crate::ArmId;
 pub const OWNER_TAG: &str = "lazuli_owner";
 /// Manifests may set no tag that starts with this.
 pub const RESERVED_TAG_PREFIX: &str = "lazuli_";
-/// How many of a vnet's tags may hold the marks of its subnets, which have no tags.
-pub const MAX_SUBNET_MARK_TAGS: usize = 8;
+/// How many of a vnet's tags may hold the marks of its subnets and peerings, which have no tags.
+pub const MAX_CHILD_MARK_TAGS: usize = 8;
 
 /// `<installation>.<namespace>.<stack>`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

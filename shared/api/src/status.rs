@@ -15,6 +15,7 @@ pub mod condition {
 /// The outputs that more than their own service reads.
 pub mod output {
     pub const PRIVATE_IP_ADDRESS: &str = "privateIpAddress";
+    pub const PRIVATE_IPV6_ADDRESS: &str = "privateIpv6Address";
     pub const CONTROL_PLANE_ENDPOINT: &str = "controlPlaneEndpoint";
     pub const FQDN: &str = "fqdn";
 }
@@ -31,6 +32,7 @@ pub enum Reason {
     WaitingForResource,
     Busy,
     Stopped,
+    Disconnected,
     Throttled,
     Retrying,
     Paused,

@@ -24,7 +24,7 @@ pub enum Target<'a> {
 pub fn api_version(id: &ArmId) -> Option<&'static str> {
     Some(match Kind::of(id)? {
         Kind::ResourceGroup => "2024-11-01",
-        Kind::VirtualNetwork | Kind::Subnet | Kind::NetworkInterface => "2025-05-01",
+        Kind::VirtualNetwork | Kind::Subnet | Kind::Peering | Kind::NetworkInterface => "2025-05-01",
         Kind::PrivateDnsZone | Kind::VirtualNetworkLink | Kind::RecordSet => "2024-06-01",
         Kind::ManagedCluster | Kind::AgentPool => "2025-08-01",
     })

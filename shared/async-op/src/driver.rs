@@ -186,6 +186,7 @@ pub async fn perform(
             service.correct(item, &mut body);
             Event::Written(arm.put(&item.id, &body, &precondition).await)
         }
+        Action::Write(Write::Act(action)) => Event::Written(arm.post(Target::Below(&item.id, action)).await),
         Action::Write(Write::Delete { precondition }) => {
             Event::Written(arm.delete(&item.id, &precondition).await)
         }

@@ -43,14 +43,14 @@ impl Item {
         (!self.rules.existing).then(|| self.inputs.location.clone())
     }
 
-    /// A vnet's subnets, or the pools to create with a cluster.
+    /// A vnet's subnets and peerings, or the pools to create with a cluster.
     pub fn children(&self) -> impl Iterator<Item = Self> {
         self.inputs.children.iter().filter_map(|child| child.clone().try_into().ok())
     }
 
     /// The parent, where Azure allows one operation at a time on it and its children together.
     pub fn locking_parent(&self) -> Option<ArmId> {
-        self.id.parent().filter(|_| matches!(self.kind, Kind::Subnet | Kind::AgentPool))
+        self.id.parent().filter(|_| matches!(self.kind, Kind::Subnet | Kind::Peering | Kind::AgentPool))
     }
 
     /// What an operation on this item holds.
@@ -67,6 +67,14 @@ impl Item {
     /// Whether it reads as absent until its creation has ended.
     pub(crate) fn is_hidden_while_created(&self) -> bool {
         matches!(self.kind, Kind::PrivateDnsZone | Kind::VirtualNetworkLink)
+    }
+
+    /// Whether Azure cannot change this field of the manifest.
+    pub(crate) fn is_fixed(&self, field: &str) -> bool {
+        let fixed = self.inputs.spec.iter().flat_map(|spec| spec.fixed_fields());
+        fixed.map(|fixed| fixed.name).any(|name| {
+            field.strip_prefix(&name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        })
     }
 
     /// Whether Lazuli may only look at it.

@@ -18,4 +18,4 @@ pub use failure::Failure;
 pub use fields::{Compare, Declaration, Field, Removal, sparse};
 pub use item::{InvalidItem, Item};
 pub use machine::{Action, Event, Machine, Observation, Write};
-pub use resource::{Description, Found, Outputs, ResourceService, ids_of};
+pub use resource::{Description, Found, Hindrance, Outputs, ResourceService, ids_of, is_stopped};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use lazuli_api::{ArmId, Service, digest};
+use lazuli_api::{ArmId, Reason, Service, digest};
 use lazuli_arm::Arm;
 use serde_json::Value;
 
@@ -15,7 +15,7 @@ pub type Outputs = BTreeMap<String, String>;
 #[derive(Clone, Debug, Default)]
 pub struct Found {
     pub resource: Option<Value>,
-    /// Read only for a subnet or a pool.
+    /// Read only for a subnet, peering or pool.
     pub parent: Option<Value>,
     /// Azure has refused a write of these inputs, or failed at it.
     pub is_retry: bool,
@@ -26,6 +26,15 @@ pub struct Found {
 pub struct Description {
     pub outputs: Outputs,
     pub failure: Option<Failure>,
+    pub hindrance: Option<Hindrance>,
+}
+
+/// Why a resource that is as declared does not work.
+#[derive(Clone, Copy, Debug)]
+pub enum Hindrance {
+    /// It will pass by itself.
+    Passing(&'static str),
+    Lasting(Reason, &'static str),
 }
 
 /// A family of resources. It may read from Azure, but never writes: that is the driver's job.
@@ -54,13 +63,13 @@ impl Description {
     /// Leaves out the outputs that the resource does not have.
     pub fn of<'a>(outputs: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Self {
         let outputs = outputs.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
-        Self { outputs: outputs.filter(|(_, value)| !value.is_empty()).collect(), failure: None }
+        Self { outputs: outputs.filter(|(_, value)| !value.is_empty()).collect(), ..Self::default() }
     }
 }
 
 impl From<Failure> for Description {
     fn from(failure: Failure) -> Self {
-        Self { outputs: Outputs::new(), failure: Some(failure) }
+        Self { failure: Some(failure), ..Self::default() }
     }
 }
 
@@ -94,7 +103,7 @@ impl<'a> State<'a> {
     }
 }
 
-pub(crate) fn is_stopped(resource: &Value) -> bool {
+pub fn is_stopped(resource: &Value) -> bool {
     resource["properties"]["powerState"]["code"]
         .as_str()
         .is_some_and(|code| code.eq_ignore_ascii_case("Stopped"))

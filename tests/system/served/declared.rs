@@ -51,6 +51,10 @@ fn spec(id: &ArmId, properties: &Value) -> Option<Spec> {
             address_prefix: text(&properties["addressPrefix"]),
             ..Default::default()
         }),
+        Kind::Peering => Spec::Peering(v1::Peering {
+            remote_virtual_network: text(&properties["remoteVirtualNetwork"]["id"]),
+            ..Default::default()
+        }),
         Kind::NetworkInterface => Spec::NetworkInterface(interface(properties)),
         Kind::PrivateDnsZone => Spec::PrivateDnsZone(Default::default()),
         Kind::VirtualNetworkLink => Spec::Link(v1::VirtualNetworkLink {
@@ -116,7 +120,7 @@ fn interface(properties: &Value) -> v1::NetworkInterface {
 pub fn mark(item: &Item, body: &mut Value) {
     let tags = match item.kind {
         _ if !body["id"].is_string() => return,
-        Kind::Subnet => return,
+        Kind::Subnet | Kind::Peering => return,
         Kind::RecordSet => &mut body["properties"]["metadata"],
         Kind::AgentPool => &mut body["properties"]["tags"],
         _ => &mut body["tags"],
@@ -124,7 +128,7 @@ pub fn mark(item: &Item, body: &mut Value) {
     tags["lazuli_owner"] = item.owner().mark(&item.id).into();
 }
 
-/// The real service of a kind. For a type of record that manifests lack, it declares only the mark.
+/// The real service of a kind. For a type of record that this file does not read, it declares only the mark.
 pub struct Keeper(Worker);
 
 impl Keeper {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use lazuli_api::{
-    ArmId, Kind, Time,
+    ArmId, Time,
     v1::{Assignment, Goal, OperationRecord, Phase, Standing, Version},
 };
 use lazuli_async_op::{Action, Event, Item, Machine, perform};
@@ -216,7 +216,8 @@ impl Episode {
         inputs.set_goal(if self.is_delete() { Goal::Delete } else { Goal::Apply });
         let version = Some(Version { generation: 1, serial: 1 });
         // A subnet has no tag, so only a record can say that it is ours.
-        let standing = Standing { owned: exists && self.item.kind == Kind::Subnet, ..Standing::default() };
+        let standing =
+            Standing { owned: exists && self.item.kind.is_marked_on_parent(), ..Standing::default() };
         let record = OperationRecord { standing: Some(standing), ..OperationRecord::default() };
         let assignment = Assignment { version, inputs: Some(inputs), ..Assignment::default() };
         Machine::resume(assignment, record, Duration::from_mins(5), Time(0)).unwrap()

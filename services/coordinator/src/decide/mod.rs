@@ -2,9 +2,11 @@
 
 pub(crate) mod admit;
 mod claims;
+mod displacement;
 mod fold;
 mod immutable;
 mod plan;
+mod pools;
 mod removal;
 #[cfg(test)]
 mod tests;

@@ -6,7 +6,7 @@ use lazuli_api::{
 };
 
 use super::{
-    Claims, StackName, Tracked, View, removal,
+    Claims, StackName, Tracked, View, displacement, removal,
     view::{Progress, Wait},
 };
 
@@ -27,6 +27,8 @@ pub(super) struct Planner<'a> {
 pub(crate) fn plan<'a>(stack: &'a Tracked, claims: &'a Claims) -> Plan<'a> {
     let mut planner = Planner { stack, claims, name: stack.name(), dispatch: Vec::new() };
     let mut leaving = removal::ended(stack);
+    let mut displaced = displacement::find(stack);
+    displaced.retain(|(removal, _)| !leaving[*removal].is_finished());
     let items = &stack.graph.items;
     let mut progress = vec![Progress::Unanswered; items.len()];
     for index in &stack.graph.order {
@@ -35,9 +37,13 @@ pub(crate) fn plan<'a>(stack: &'a Tracked, claims: &'a Claims) -> Plan<'a> {
         let inputs = planner.inputs(*index, &progress, &leaving);
         let lacking = item.value_from.filter(|_| inputs.is_none()).map(|source| source.item);
         let wait = unready.copied().or(lacking).map(|need| Wait::For(&items[need].path));
+        let predecessor = displaced.iter().find(|(_, successor)| successor == index);
+        let wait = wait
+            .or(predecessor.map(|(removal, _)| Wait::Gone(&stack.removals[*removal].path)))
+            .or_else(|| planner.awaited_system_pool(item));
         progress[*index] = planner.assign(item.id.key(), item.kind, &item.path, inputs, wait);
     }
-    removal::plan(&mut planner, &progress, &mut leaving);
+    removal::plan(&mut planner, &progress, &displaced, &mut leaving);
 
     let live =
         items.iter().zip(progress).map(|(item, progress)| (&item.path, &item.id, item.kind, progress, false));
@@ -103,7 +109,7 @@ impl<'a> Planner<'a> {
     }
 
     /// `None` while a value that it takes from another item is unknown.
-    fn inputs(&self, index: usize, progress: &[Progress], leaving: &[Progress]) -> Option<Inputs> {
+    pub fn inputs(&self, index: usize, progress: &[Progress], leaving: &[Progress]) -> Option<Inputs> {
         let graph = &self.stack.graph;
         let item = &graph.items[index];
         let mut inputs = self.own_inputs(item);
@@ -116,8 +122,12 @@ impl<'a> Planner<'a> {
         inputs.children =
             item.founding_pools.iter().map(|pool| self.own_inputs(&graph.items[*pool])).collect();
 
+        inputs.awaits_pools = item.kind == Kind::ManagedCluster
+            && inputs.may_be_stopped
+            && self.pools_have_work(index, leaving);
+
         if item.kind == Kind::VirtualNetwork && item.rules.update {
-            // A subnet that is on its way out keeps its mark until it has gone, but gets no new one.
+            // A child that is on its way out keeps its mark until it has gone, but gets no new one.
             let removals =
                 self.stack.removals.iter().zip(leaving).filter(|(_, progress)| !progress.is_finished());
             let going =
@@ -149,6 +159,9 @@ impl<'a> Planner<'a> {
                 Some(Spec::ManagedCluster(cluster)) => cluster.kubernetes_version.clone(),
                 _ => String::new(),
             },
+            may_be_stopped: [parent, item.spec.as_ref()]
+                .iter()
+                .any(|spec| matches!(spec, Some(Spec::ManagedCluster(cluster)) if cluster.is_stopped())),
             spec: item.spec.clone(),
             ..Inputs::default()
         }

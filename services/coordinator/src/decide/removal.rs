@@ -25,7 +25,12 @@ pub(super) fn ended(stack: &Tracked) -> Vec<Progress<'_>> {
 }
 
 /// `live` is the progress of the manifest's items. `leaving` starts as [`ended`] gave it.
-pub(super) fn plan<'a>(planner: &mut Planner<'a>, live: &[Progress], leaving: &mut [Progress<'a>]) {
+pub(super) fn plan<'a>(
+    planner: &mut Planner<'a>,
+    live: &[Progress],
+    displaced: &[(usize, usize)],
+    leaving: &mut [Progress<'a>],
+) {
     let Tracked { graph, removals, .. } = planner.stack;
     let by_key: HashMap<ItemKey, usize> =
         removals.iter().enumerate().map(|(index, r)| (r.id.key(), index)).collect();
@@ -78,8 +83,15 @@ pub(super) fn plan<'a>(planner: &mut Planner<'a>, live: &[Progress], leaving: &m
         let ending =
             planner.claims.other_users(removal.id.key(), &planner.name, Use::Ending).first().copied();
         let stack = ending.filter(|_| cause.is_none() && removal.kind.is_container()).map(Wait::Stack);
-        let wait =
-            planner.stack.stack().is_paused().then_some(Wait::Paused).or(unready).or(earlier).or(stack);
+        let wait = match displaced.iter().find(|(removal, _)| *removal == index) {
+            // It goes when nothing else holds its successor back, so that the gap is short.
+            Some((_, successor)) => {
+                let lacking = graph.items[*successor].needs.iter().find(|need| !live[**need].is_ready());
+                lacking.map(|need| Wait::For(&graph.items[*need].path))
+            }
+            None => unready.or(earlier).or(stack),
+        };
+        let wait = planner.stack.stack().is_paused().then_some(Wait::Paused).or(wait);
         let inputs = Inputs {
             may_hold_ours: removal.kind == Kind::Subnet && users_remain,
             stack_uid: planner.stack.stack().uid().to_owned(),

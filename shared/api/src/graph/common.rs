@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use prost_types::Struct;
 
 use crate::v1::{
-    AgentPool, ManagedCluster, NetworkInterface, PrivateDnsZone, RecordSet, Rules, Subnet, VirtualNetwork,
-    VirtualNetworkLink,
+    AgentPool, ManagedCluster, NetworkInterface, Peering, PrivateDnsZone, RecordSet, Rules, Subnet,
+    VirtualNetwork, VirtualNetworkLink,
 };
 
 #[derive(Default)]
@@ -43,6 +43,7 @@ macro_rules! common {
 common!(
     VirtualNetwork: tags,
     Subnet,
+    Peering,
     NetworkInterface: tags,
     PrivateDnsZone: tags,
     VirtualNetworkLink: tags,

@@ -109,11 +109,19 @@ impl List<'_> {
     fn virtual_network(&mut self, index: usize, vnet: &VirtualNetwork) {
         let group = self.group(&vnet.subscription_id, &vnet.resource_group);
         let place = Place::top(&group, "Microsoft.Network", "virtualNetworks", index, &vnet.name);
-        let spec = Spec::VirtualNetwork(VirtualNetwork { subnets: Vec::new(), ..vnet.clone() });
+        let spec = Spec::VirtualNetwork(VirtualNetwork {
+            subnets: Vec::new(),
+            peerings: Vec::new(),
+            ..vnet.clone()
+        });
         let parent = self.push(place, Kind::VirtualNetwork, &vnet.into(), Some(spec));
         for (index, subnet) in vnet.subnets.iter().enumerate() {
             let place = self.inside(parent, "subnets", index, "subnets", &subnet.name);
             self.push(place, Kind::Subnet, &subnet.into(), Some(Spec::Subnet(subnet.clone())));
+        }
+        for (index, peering) in vnet.peerings.iter().enumerate() {
+            let place = self.inside(parent, "peerings", index, "virtualNetworkPeerings", &peering.name);
+            self.push(place, Kind::Peering, &peering.into(), Some(Spec::Peering(peering.clone())));
         }
     }
 
@@ -151,7 +159,8 @@ impl List<'_> {
         for (index, pool) in cluster.agent_pools.iter().enumerate() {
             let place = self.inside(parent, "agentPools", index, "agentPools", &pool.name);
             let item = self.push(place, Kind::AgentPool, &pool.into(), Some(Spec::AgentPool(pool.clone())));
-            if self.items[parent].rules.create && self.items[item].rules.create {
+            let can_found = pool.os_type != "Windows" && pool.scale_set_priority != "Spot";
+            if can_found && self.items[parent].rules.create && self.items[item].rules.create {
                 candidates.push((pool.mode != "System", !pool.depends_on.is_empty(), item));
             }
         }

@@ -6,7 +6,7 @@ use super::{Graph, Item, ValueFrom};
 use crate::{
     ArmId, Kind, output,
     schema::nearest,
-    v1::{Problem, inputs::Spec},
+    v1::{IpConfiguration, Problem, inputs::Spec},
 };
 
 /// A suggestion compares with every path, so a manifest full of wrong names gets only this many.
@@ -48,6 +48,14 @@ impl Resolver<'_> {
             Some(Spec::Link(link)) => {
                 self.reference(&mut link.virtual_network, Kind::VirtualNetwork, at("virtualNetwork"))
             }
+            Some(Spec::Peering(peering)) => self.reference(
+                &mut peering.remote_virtual_network,
+                Kind::VirtualNetwork,
+                at("remoteVirtualNetwork"),
+            ),
+            Some(Spec::ManagedCluster(cluster)) if cluster.has_own_zone() => {
+                self.reference(&mut cluster.private_dns_zone, Kind::PrivateDnsZone, at("privateDnsZone"))
+            }
             Some(Spec::RecordSet(record)) if !record.value_from.is_empty() => {
                 item.value_from = self.value_from(&record.value_from, &record.r#type, at("valueFrom"));
                 None
@@ -61,6 +69,13 @@ impl Resolver<'_> {
         item.needs =
             item.id.parent().into_iter().chain(item.references.clone()).filter_map(held_by).collect();
         item.needs.extend(item.value_from.map(|source| source.item));
+        if item.kind == Kind::ManagedCluster {
+            // AKS links its zone to the nodes' vnet unless a link is there, and ours would then clash.
+            let zones = item.references.iter().filter_map(|zone| self.graph.index_of(zone.key()));
+            let inside = zones.flat_map(|zone| self.graph.children(zone));
+            item.needs
+                .extend(inside.filter(|(_, it)| it.kind == Kind::VirtualNetworkLink).map(|(link, _)| link));
+        }
         for (index, path) in item.depends_on.iter().enumerate() {
             item.needs.extend(self.path(path, path, at(&format!("dependsOn[{index}]"))));
         }
@@ -80,6 +95,7 @@ impl Resolver<'_> {
                     self.report(field, format!("{value:?} must be `vnet/subnet` or an ARM id"));
                     return None;
                 }
+                (Kind::PrivateDnsZone, _) => format!("privateDnsZones/{value}"),
                 _ => format!("virtualNetworks/{value}"),
             };
             self.graph.items[self.path(&path, value, field.clone())?].id.clone()
@@ -94,16 +110,23 @@ impl Resolver<'_> {
 
     fn value_from(&mut self, path: &str, record_type: &str, field: String) -> Option<ValueFrom> {
         let item = self.path(path, path, field.clone())?;
-        match (record_type, self.graph.items[item].kind) {
-            ("A", Kind::NetworkInterface) => Some(ValueFrom { item, output: output::PRIVATE_IP_ADDRESS }),
-            _ => {
-                self.report(
-                    field,
-                    "only an A record can take its value, and only from a network interface".into(),
-                );
-                None
+        let source = &self.graph.items[item];
+        let output = match (record_type, &source.spec) {
+            ("A", Some(Spec::NetworkInterface(_))) => Ok(output::PRIVATE_IP_ADDRESS),
+            ("AAAA", Some(Spec::NetworkInterface(nic)))
+                if nic.existing
+                    || nic.adopt
+                    || nic.ip_configurations.iter().any(IpConfiguration::is_ipv6) =>
+            {
+                Ok(output::PRIVATE_IPV6_ADDRESS)
             }
-        }
+            ("AAAA", Some(Spec::NetworkInterface(_))) => {
+                Err("that network interface has no IPv6 configuration")
+            }
+            ("CNAME", Some(Spec::ManagedCluster(_))) => Ok(output::FQDN),
+            _ => Err("an A or AAAA record can follow a network interface, and a CNAME record a cluster"),
+        };
+        output.map(|output| ValueFrom { item, output }).map_err(|why| self.report(field, why.into())).ok()
     }
 
     fn path(&mut self, path: &str, written: &str, field: String) -> Option<usize> {
@@ -130,5 +153,11 @@ impl Resolver<'_> {
 
     fn report(&mut self, field: String, message: String) {
         self.problems.push(Problem::new(field, message));
+    }
+}
+
+impl IpConfiguration {
+    pub fn is_ipv6(&self) -> bool {
+        self.ip_version == "IPv6" || (self.ip_version.is_empty() && self.private_ip_address.contains(':'))
     }
 }

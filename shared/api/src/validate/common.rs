@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashSet};
 
 use prost::Name;
+use prost_reflect::MessageDescriptor;
 
 use super::{Scope, names};
 use crate::{
-    Item, Kind, MAX_SUBNET_MARK_TAGS, RESERVED_TAG_PREFIX,
-    normalise::POLICIES,
+    Item, Kind, MAX_CHILD_MARK_TAGS, RESERVED_TAG_PREFIX,
     schema::{descriptor, suggest_field},
     v1::StackSpec,
 };
@@ -17,7 +17,7 @@ const MAX_TAGS: usize = 49;
 const MAX_DNS_TAGS: usize = 14;
 
 pub(super) fn stack(scope: &mut Scope, spec: &StackSpec) {
-    scope.name("subscriptionId", &spec.subscription_id, &names::SUBSCRIPTION);
+    scope.name("subscriptionId", &spec.subscription_id, &names::GUID);
     scope.name("resourceGroup", &spec.resource_group, &names::GROUP);
     scope.name("location", &spec.location, &names::LOCATION);
     policies(scope, &spec.management_policies);
@@ -38,7 +38,7 @@ pub(super) fn item<M: Name>(scope: &mut Scope, item: &Item, adopt: bool, managem
 
     let room = match item.kind {
         Kind::PrivateDnsZone | Kind::VirtualNetworkLink => MAX_DNS_TAGS,
-        Kind::VirtualNetwork => MAX_TAGS - MAX_SUBNET_MARK_TAGS,
+        Kind::VirtualNetwork => MAX_TAGS - MAX_CHILD_MARK_TAGS,
         _ => MAX_TAGS,
     };
     if item.tags.len() > room {
@@ -59,23 +59,39 @@ pub(super) fn item<M: Name>(scope: &mut Scope, item: &Item, adopt: bool, managem
         scope.report(&format!("extraProperties.{key}"), "these are resources of their own, not properties");
     }
 
-    let message = descriptor::<M>();
-    for (index, path) in item.rules.ignore.iter().enumerate() {
-        let first = path.split('.').next().unwrap_or_default();
-        if message.get_field_by_json_name(first).is_none() {
-            let hint = suggest_field(first, &message);
-            scope.report(
-                &format!("ignore[{index}]"),
-                format!("{first:?} is not a field of this item; {hint}"),
-            );
+    if matches!(item.kind, Kind::PrivateDnsZone | Kind::VirtualNetworkLink) {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.:".contains(c);
+        for key in item.tags.keys().filter(|key| !key.contains(is_never_in_a_tag)) {
+            if key.starts_with(|c: char| c.is_ascii_digit()) || !key.chars().all(is_plain) {
+                let rule = "private DNS allows only ASCII letters, digits and `_-.:` in a tag's name, and no digit first";
+                scope.report(&format!("tags.{key}"), rule);
+            }
         }
     }
+
+    for (index, path) in item.rules.ignore.iter().enumerate() {
+        if let Some(problem) = unknown_part(path, descriptor::<M>()) {
+            scope.report(&format!("ignore[{index}]"), problem);
+        }
+    }
+}
+
+/// Follows a dotted path for as long as the manifest, and not the user, chooses the names.
+fn unknown_part(path: &str, mut message: MessageDescriptor) -> Option<String> {
+    for part in path.split('.') {
+        let Some(field) = message.get_field_by_json_name(part) else {
+            return Some(format!("{part:?} is not a field of this item; {}", suggest_field(part, &message)));
+        };
+        let inner = field.kind().as_message().cloned().filter(|_| !field.is_list() && !field.is_map());
+        message = inner.filter(|inner| inner.package_name() == "lazuli.v1")?;
+    }
+    None
 }
 
 /// Where a top-level item lives, if it says.
 pub(super) fn placement(scope: &mut Scope, subscription: &str, group: &str) {
     if !subscription.is_empty() {
-        scope.name("subscriptionId", subscription, &names::SUBSCRIPTION);
+        scope.name("subscriptionId", subscription, &names::GUID);
     }
     if !group.is_empty() {
         scope.name("resourceGroup", group, &names::GROUP);
@@ -83,12 +99,13 @@ pub(super) fn placement(scope: &mut Scope, subscription: &str, group: &str) {
 }
 
 fn policies(scope: &mut Scope, policies: &[String]) {
-    for (index, policy) in policies.iter().enumerate() {
-        scope.choice(&format!("managementPolicies[{index}]"), policy, &POLICIES);
-    }
     if !policies.is_empty() && !policies.iter().any(|policy| policy == "Observe") {
         scope.report("managementPolicies", "must include Observe: Lazuli reads before it does anything else");
     }
+}
+
+fn is_never_in_a_tag(c: char) -> bool {
+    c.is_control() || "<>%&\\?/".contains(c)
 }
 
 pub(super) fn tags(scope: &mut Scope, tags: &BTreeMap<String, String>) {
@@ -99,7 +116,7 @@ pub(super) fn tags(scope: &mut Scope, tags: &BTreeMap<String, String>) {
             format!("tags that start with `{RESERVED_TAG_PREFIX}` hold Lazuli's owner marks")
         } else if key.is_empty() || key.chars().count() > 512 {
             "a tag's name has 1 to 512 characters".to_owned()
-        } else if key.contains(|c: char| c.is_control() || "<>%&\\?/".contains(c)) {
+        } else if key.contains(is_never_in_a_tag) {
             "Azure allows no control character and none of < > % & \\ ? / in a tag's name".to_owned()
         } else if value.chars().count() > 256 {
             "a tag's value has at most 256 characters".to_owned()

@@ -1,18 +1,26 @@
 //! Everything that can be known to be wrong with a manifest without asking Azure.
 
 mod cluster;
+mod cluster_network;
 mod common;
 mod dns;
+mod interface;
 mod names;
 mod network;
+mod pool;
+mod rules;
+#[cfg(test)]
+mod tests;
 
-use std::fmt::Display;
+use std::{collections::HashMap, fmt::Display};
 
 pub use names::is_dns_label;
+pub(crate) use names::is_domain;
 
 use crate::{
     API_VERSION, ErrorCode, Graph, Item, STACK_KIND,
     normalise::normalise,
+    schema::dynamic,
     to_json,
     v1::{Metadata, Problem, Stack, StackSpec, inputs::Spec},
 };
@@ -41,18 +49,23 @@ pub fn check(stack: &mut Stack) -> Result<Graph, (ErrorCode, Vec<Problem>)> {
     let (graph, found) = Graph::build(spec);
     problems.extend(found);
     common::stack(&mut Scope { field: "spec", problems: &mut problems }, spec);
+    rules::check(&mut Scope { field: "spec", problems: &mut problems }, &dynamic(spec), "");
+    let taken = &mut Taken::default();
     for (index, item) in graph.items.iter().enumerate() {
         let scope = &mut Scope { field: &item.field, problems: &mut problems };
         match &item.spec {
             None => {}
             Some(Spec::VirtualNetwork(vnet)) => network::virtual_network(scope, item, vnet),
             Some(Spec::Subnet(subnet)) => network::subnet(scope, &graph, index, subnet),
-            Some(Spec::NetworkInterface(nic)) => network::interface(scope, &graph, index, nic),
+            Some(Spec::Peering(peering)) => network::peering(scope, &graph, item, peering, taken),
+            Some(Spec::NetworkInterface(nic)) => interface::interface(scope, &graph, item, nic, taken),
             Some(Spec::PrivateDnsZone(zone)) => dns::zone(scope, item, zone),
-            Some(Spec::Link(link)) => dns::link(scope, item, link),
-            Some(Spec::RecordSet(record)) => dns::record(scope, item, record),
-            Some(Spec::ManagedCluster(declared)) => cluster::cluster(scope, &graph, index, declared),
-            Some(Spec::AgentPool(pool)) => cluster::pool(scope, &graph, item, pool),
+            Some(Spec::Link(link)) => dns::link(scope, &graph, item, link, taken),
+            Some(Spec::RecordSet(record)) => dns::record(scope, &graph, item, record),
+            Some(Spec::ManagedCluster(declared)) => {
+                cluster::cluster(scope, &graph, index, declared, &spec.location);
+            }
+            Some(Spec::AgentPool(pool)) => pool::pool(scope, &graph, item, pool),
         }
     }
     if problems.is_empty() { Ok(graph) } else { Err((ErrorCode::Invalid, problems)) }
@@ -69,7 +82,7 @@ fn too_large(stack: &Stack) -> Option<String> {
 }
 
 fn count_items(spec: &StackSpec) -> usize {
-    let vnets = spec.virtual_networks.iter().map(|vnet| 1 + vnet.subnets.len());
+    let vnets = spec.virtual_networks.iter().map(|vnet| 1 + vnet.subnets.len() + vnet.peerings.len());
     let zones = spec.private_dns_zones.iter().map(|zone| 1 + zone.links.len() + zone.records.len());
     let clusters = spec.managed_clusters.iter().map(|cluster| 1 + cluster.agent_pools.len());
     spec.network_interfaces.len() + vnets.chain(zones).chain(clusters).sum::<usize>()
@@ -86,6 +99,19 @@ fn metadata(scope: &mut Scope, metadata: &Metadata) {
         if !value.is_empty() {
             scope.name(&field, value, &names::LABEL_VALUE);
         }
+    }
+}
+
+/// What only one item may have, such as an address, each with the path of the item that has it.
+#[derive(Default)]
+struct Taken(HashMap<String, String>);
+
+impl Taken {
+    /// Takes it, or gives the path that already has it.
+    fn by(&mut self, what: String, path: &str) -> Option<&str> {
+        let holder = self.0.entry(what.to_lowercase()).or_insert_with(|| path.to_owned());
+        // An item that is declared twice has been reported as that.
+        Some(holder.as_str()).filter(|holder| !holder.eq_ignore_ascii_case(path))
     }
 }
 
@@ -109,6 +135,26 @@ impl Scope<'_> {
         }
     }
 
+    fn optional(&mut self, field: &str, value: &str, rule: &names::Rule) {
+        if !value.is_empty() {
+            self.name(field, value, rule);
+        }
+    }
+
+    fn refuse_if(&mut self, is_wrong: bool, field: &str, message: &str) {
+        if is_wrong {
+            self.report(field, message);
+        }
+    }
+
+    /// Checks each entry of a list, and refuses repeats in any case.
+    fn names(&mut self, field: &str, values: &[String], rule: &names::Rule) {
+        self.each(field, values, |value| match (rule.allows)(value) {
+            true => Ok(value.to_lowercase()),
+            false => Err(format!("{value:?} must be {}", rule.description)),
+        });
+    }
+
     fn choice(&mut self, field: &str, value: &str, choices: &[&str]) {
         if !choices.contains(&value) {
             let found = if value.is_empty() { "required, and".to_owned() } else { format!("{value:?}") };
@@ -128,7 +174,7 @@ impl Scope<'_> {
         &mut self,
         field: &str,
         values: &[String],
-        parse: fn(&str) -> Result<T, String>,
+        parse: impl Fn(&str) -> Result<T, String>,
     ) -> Vec<T> {
         const MAX_ENTRIES: usize = 200;
         if values.len() > MAX_ENTRIES {

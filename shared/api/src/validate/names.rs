@@ -21,7 +21,7 @@ pub fn is_dns_label(text: &str) -> bool {
     word(text, 1..=63, "-", "") && !text.contains(|c: char| c.is_ascii_uppercase())
 }
 
-fn is_domain(text: &str) -> bool {
+pub(crate) fn is_domain(text: &str) -> bool {
     let label = |label: &str| {
         (1..=63).contains(&label.len())
             && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
@@ -44,7 +44,7 @@ pub(super) const LABEL_VALUE: Rule = Rule {
     allows: |text| word(text, 1..=63, "-_.", ""),
 };
 
-pub(super) const SUBSCRIPTION: Rule = Rule {
+pub(super) const GUID: Rule = Rule {
     description: "a GUID",
     allows: |text| {
         text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
@@ -69,7 +69,7 @@ pub(super) const VIRTUAL_NETWORK: Rule = Rule {
     allows: |text| word(text, 2..=64, "_.-", "_"),
 };
 
-/// Subnets, NICs and links.
+/// Subnets, peerings, NICs, IP configurations and links.
 pub(super) const NETWORK_RESOURCE: Rule = Rule {
     description: "up to 80 letters, digits and `_.-`, starting with a letter or digit and ending with one or `_`",
     allows: |text| word(text, 1..=80, "_.-", "_"),
@@ -101,3 +101,49 @@ pub(super) const POOL: Rule = Rule {
 
 pub(super) const VM_SIZE: Rule =
     Rule { description: "a VM size such as Standard_D4s_v5", allows: |text| word(text, 1..=80, "_-", "") };
+
+pub(super) const DNS_PREFIX: Rule = Rule {
+    description: "up to 54 letters, digits and inner hyphens",
+    allows: |text| word(text, 1..=54, "-", ""),
+};
+
+pub(super) const PLAIN: Rule = Rule {
+    description: "up to 80 letters, digits and inner `_-`",
+    allows: |text| word(text, 1..=80, "_-", ""),
+};
+
+pub(super) const SERVICE_ENDPOINT: Rule = Rule {
+    description: "a service such as Microsoft.Storage",
+    allows: |text| word(text, 3..=80, ".", "") && text.contains('.'),
+};
+
+pub(super) const DELEGATION: Rule = Rule {
+    description: "a service such as Microsoft.Web/serverFarms",
+    allows: |text| word(text, 5..=80, "./", "") && text.contains('.') && text.contains('/'),
+};
+
+pub(super) const TAINT: Rule = Rule {
+    description: "`key=value:Effect`, with the effect NoSchedule, PreferNoSchedule or NoExecute",
+    allows: |text| {
+        let (pair, effect) = text.rsplit_once(':').unwrap_or_default();
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        matches!(effect, "NoSchedule" | "PreferNoSchedule" | "NoExecute")
+            && (LABEL_KEY.allows)(key)
+            && (value.is_empty() || (LABEL_VALUE.allows)(value))
+    },
+};
+
+/// A key's data starts with the length and name of its type, which is what makes `AAAA`.
+pub(super) const SSH_KEY: Rule = Rule {
+    description: "an OpenSSH public key: `ssh-rsa AAAA...` or `ssh-ed25519 AAAA...`",
+    allows: |text| {
+        let mut words = text.split(' ');
+        let (kind, data) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+        let starts = [("ssh-rsa", "AAAAB3NzaC1yc2E"), ("ssh-ed25519", "AAAAC3NzaC1lZDI1NTE5")];
+        starts.iter().any(|(known, start)| kind == *known && data.starts_with(start))
+            && data.len() >= 68
+            && data.len().is_multiple_of(4)
+            && data.trim_end_matches('=').chars().all(|c| c.is_ascii_alphanumeric() || "+/".contains(c))
+            && !text.contains(char::is_control)
+    },
+};

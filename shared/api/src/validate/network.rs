@@ -1,13 +1,13 @@
-//! Virtual networks, subnets and network interfaces.
+//! Virtual networks, subnets and peerings.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Scope, common, names};
+use super::{Scope, Taken, common, names};
 use crate::{
     Graph, Item,
-    v1::{NetworkInterface, Subnet, VirtualNetwork, inputs::Spec},
+    v1::{Peering, Subnet, VirtualNetwork, inputs::Spec},
 };
 
 pub(super) fn cidr(text: &str) -> Result<IpNet, String> {
@@ -26,19 +26,39 @@ pub(super) fn address(text: &str) -> Result<IpAddr, String> {
     text.parse().map_err(|_| format!("{text:?} is not an IP address"))
 }
 
-pub(super) fn ipv4(text: &str) -> Result<Ipv4Addr, String> {
-    text.parse().map_err(|_| format!("{text:?} is not an IPv4 address"))
-}
-
-fn overlap(a: &IpNet, b: &IpNet) -> bool {
+pub(super) fn overlap(a: &IpNet, b: &IpNet) -> bool {
     a.contains(b) || b.contains(a)
 }
 
-fn subnet_range(item: &Item) -> Option<IpNet> {
-    match &item.spec {
-        Some(Spec::Subnet(subnet)) => cidr(&subnet.address_prefix).ok(),
-        _ => None,
+/// The ranges that a vnet or a subnet declares; none if any of them is wrong.
+pub(super) fn ranges(item: &Item) -> Vec<IpNet> {
+    let texts = match &item.spec {
+        Some(Spec::Subnet(subnet)) => subnet.ranges(),
+        Some(Spec::VirtualNetwork(vnet)) => &vnet.address_prefixes,
+        _ => &[],
+    };
+    texts.iter().map(|text| cidr(text)).collect::<Result<_, _>>().unwrap_or_default()
+}
+
+impl Subnet {
+    /// From whichever of its two fields is set.
+    pub fn ranges(&self) -> &[String] {
+        if self.address_prefix.is_empty() {
+            &self.address_prefixes
+        } else {
+            std::slice::from_ref(&self.address_prefix)
+        }
     }
+}
+
+fn distinct_ranges(scope: &mut Scope, texts: &[String]) -> Vec<IpNet> {
+    let ranges = scope.each("addressPrefixes", texts, cidr);
+    for (index, range) in ranges.iter().enumerate() {
+        if let Some(other) = ranges[..index].iter().find(|other| overlap(range, other)) {
+            scope.report("addressPrefixes", format!("{range} overlaps {other}"));
+        }
+    }
+    ranges
 }
 
 pub(super) fn virtual_network(scope: &mut Scope, item: &Item, vnet: &VirtualNetwork) {
@@ -46,83 +66,70 @@ pub(super) fn virtual_network(scope: &mut Scope, item: &Item, vnet: &VirtualNetw
     common::item::<VirtualNetwork>(scope, item, vnet.adopt, &vnet.management_policies);
     common::placement(scope, &vnet.subscription_id, &vnet.resource_group);
     common::tags(scope, &vnet.tags);
-
     scope.needed_to_create(item, "addressPrefixes", !vnet.address_prefixes.is_empty());
-    let ranges = scope.each("addressPrefixes", &vnet.address_prefixes, cidr);
-    for (index, range) in ranges.iter().enumerate() {
-        if let Some(other) = ranges[..index].iter().find(|other| overlap(range, other)) {
-            scope.report("addressPrefixes", format!("{range} overlaps {other}"));
-        }
-    }
+    distinct_ranges(scope, &vnet.address_prefixes);
+    scope.each("dnsServers", &vnet.dns_servers, address);
 }
 
 pub(super) fn subnet(scope: &mut Scope, graph: &Graph, index: usize, subnet: &Subnet) {
     let item = &graph.items[index];
     scope.name("name", &subnet.name, &names::NETWORK_RESOURCE);
     common::item::<Subnet>(scope, item, subnet.adopt, &subnet.management_policies);
-    if subnet.address_prefix.is_empty() {
-        return scope.needed_to_create(item, "addressPrefix", false);
-    }
-    let range = match cidr(&subnet.address_prefix) {
-        Ok(range) => range,
-        Err(message) => return scope.report("addressPrefix", message),
+    scope.names("serviceEndpoints", &subnet.service_endpoints, &names::SERVICE_ENDPOINT);
+    scope.names("delegations", &subnet.delegations, &names::DELEGATION);
+    scope.needed_to_create(item, "addressPrefix", !subnet.ranges().is_empty());
+
+    let (field, own) = match (subnet.address_prefix.as_str(), &subnet.address_prefixes[..]) {
+        ("", list) => ("addressPrefixes", distinct_ranges(scope, list)),
+        (one, []) => match cidr(one) {
+            Ok(range) => ("addressPrefix", vec![range]),
+            Err(message) => return scope.report("addressPrefix", message),
+        },
+        _ => return scope.report("addressPrefixes", "give `addressPrefix` or `addressPrefixes`, not both"),
     };
     let Some(parent) = item.parent else { return };
-
-    if let Some(Spec::VirtualNetwork(vnet)) = &graph.items[parent].spec
-        && let Ok(space) = vnet.address_prefixes.iter().map(|text| cidr(text)).collect::<Result<Vec<_>, _>>()
-        && !space.is_empty()
-        && !space.iter().any(|prefix| prefix.contains(&range))
-    {
-        scope.report("addressPrefix", format!("{range} is outside its virtual network's addressPrefixes"));
-    }
-    let mut earlier = graph.items[parent + 1..index].iter().filter(|other| other.id != item.id);
-    if let Some(other) =
-        earlier.find(|other| subnet_range(other).is_some_and(|other| overlap(&range, &other)))
-    {
-        scope.report("addressPrefix", format!("{range} overlaps the subnet {:?}", other.id.name()));
+    let space = ranges(&graph.items[parent]);
+    for range in own {
+        match range {
+            IpNet::V4(net) if net.prefix_len() > 29 => {
+                scope.report(field, "Azure's smallest subnet is a /29")
+            }
+            IpNet::V6(net) if net.prefix_len() != 64 => scope.report(field, "an IPv6 subnet must be a /64"),
+            _ => {}
+        }
+        if !space.is_empty() && !space.iter().any(|prefix| prefix.contains(&range)) {
+            scope.report(field, format!("{range} is outside its virtual network's addressPrefixes"));
+        }
+        let mut earlier = graph.items[parent + 1..index].iter().filter(|other| other.id != item.id);
+        if let Some(other) = earlier.find(|other| ranges(other).iter().any(|other| overlap(&range, other))) {
+            scope.report(field, format!("{range} overlaps the subnet {:?}", other.id.name()));
+        }
     }
 }
 
-pub(super) fn interface(scope: &mut Scope, graph: &Graph, index: usize, nic: &NetworkInterface) {
-    let item = &graph.items[index];
-    scope.name("name", &nic.name, &names::NETWORK_RESOURCE);
-    common::item::<NetworkInterface>(scope, item, nic.adopt, &nic.management_policies);
-    common::placement(scope, &nic.subscription_id, &nic.resource_group);
-    common::tags(scope, &nic.tags);
+pub(super) fn peering(scope: &mut Scope, graph: &Graph, item: &Item, peering: &Peering, taken: &mut Taken) {
+    const REMOTE: &str = "remoteVirtualNetwork";
+    scope.name("name", &peering.name, &names::NETWORK_RESOURCE);
+    common::item::<Peering>(scope, item, peering.adopt, &peering.management_policies);
+    scope.needed_to_create(item, REMOTE, !peering.remote_virtual_network.is_empty());
+    let Some(vnet) = item.parent.map(|parent| &graph.items[parent]) else { return };
 
-    scope.needed_to_create(item, "subnet", !nic.subnet.is_empty());
-    scope.each("dnsServers", &nic.dns_servers, address);
-    if !nic.vm_size.is_empty() {
-        scope.name("vmSize", &nic.vm_size, &names::VM_SIZE);
-    }
-    if !nic.private_ip_address.is_empty()
-        && let Err(message) = static_address(graph, index, nic)
-    {
-        scope.report("privateIpAddress", message);
-    }
-}
-
-fn static_address(graph: &Graph, index: usize, nic: &NetworkInterface) -> Result<(), String> {
-    let address = ipv4(&nic.private_ip_address)?;
-    let subnet = graph.items[index].references.first();
-    if let Some(IpNet::V4(range)) = subnet.and_then(|id| graph.get(id.key())).and_then(subnet_range) {
-        if !range.contains(&address) {
-            return Err(format!("{address} is outside its subnet, {range}"));
-        }
-        if address.to_bits() - range.network().to_bits() < 4 || address == range.broadcast() {
-            return Err(format!(
-                "Azure reserves {address}: the first four addresses of a subnet, and the last"
-            ));
+    if peering.use_remote_gateways() {
+        let field = "useRemoteGateways";
+        scope.refuse_if(peering.allow_gateway_transit(), field, "cannot go with allowGatewayTransit");
+        if let Some(other) = taken.by(format!("gateways of {}", vnet.id), &item.path) {
+            scope.report(field, format!("a vnet uses the gateways of one peer, and {other} has that"));
         }
     }
-    let has_it = |other: &&Item| {
-        matches!(&other.spec, Some(Spec::NetworkInterface(o)) if o.private_ip_address == nic.private_ip_address)
-            && other.references.first() == subnet
-            && other.id != graph.items[index].id
-    };
-    match graph.items[..index].iter().find(has_it) {
-        Some(other) => Err(format!("duplicate: {:?} has {address} too", other.id.name())),
-        None => Ok(()),
+    let Some(remote) = item.references.first() else { return };
+    if *remote == vnet.id {
+        return scope.report(REMOTE, "a vnet cannot be peered with itself");
+    }
+    if let Some(other) = taken.by(format!("{} to {remote}", vnet.id), &item.path) {
+        scope.report(REMOTE, format!("duplicate: {other} leads there too"));
+    }
+    let theirs = graph.get(remote.key()).map(ranges).unwrap_or_default();
+    if let Some(range) = ranges(vnet).iter().find(|ours| theirs.iter().any(|their| overlap(ours, their))) {
+        scope.report(REMOTE, format!("its addresses overlap this vnet's {range}"));
     }
 }

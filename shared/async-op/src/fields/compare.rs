@@ -6,7 +6,7 @@ use lazuli_api::KubernetesVersion;
 use serde_json::Value;
 
 /// Under all of them an object need only have what is declared, and a missing value counts as
-/// `false` or as empty, since Azure drops those.
+/// `false`, zero or empty, since Azure drops those.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compare {
     Exact,
@@ -16,6 +16,10 @@ pub enum Compare {
     Unordered,
     /// As `Exact`, with the list in any order.
     ExactUnordered,
+    /// As `Loose`, for a choice that Azure may leave out while it has this value.
+    Setting {
+        unset: &'static str,
+    },
     /// For an entry of a list, whose own fields are compared by themselves.
     Present,
     /// Azure must run at least this Kubernetes version, as the property `running` tells.
@@ -28,7 +32,11 @@ impl Compare {
     pub(super) fn holds(self, declared: &Value, live: &Value) -> bool {
         match (declared, live) {
             _ if self == Self::Present => !live.is_null(),
-            (_, Value::Null) => is_empty(declared),
+            (_, Value::Null) => {
+                is_empty(declared)
+                    || *declared == 0
+                    || matches!(self, Self::Setting { unset } if declared == unset)
+            }
             (Value::Null, _) => is_empty(live),
             (Value::String(declared), Value::String(live)) => self.same_text(declared, live),
             (Value::Number(declared), Value::Number(live)) => declared.as_f64() == live.as_f64(),
@@ -40,6 +48,9 @@ impl Compare {
             (Value::Number(_) | Value::Bool(_), Value::String(live)) => {
                 self.same_text(&declared.to_string(), live)
             }
+            (Value::String(declared), Value::Number(_) | Value::Bool(_)) => {
+                self.same_text(declared, &live.to_string())
+            }
             _ => declared == live,
         }
     }
@@ -47,7 +58,7 @@ impl Compare {
     fn same_text(self, declared: &str, live: &str) -> bool {
         match self {
             Self::Exact | Self::ExactUnordered | Self::Present => declared == live,
-            Self::Loose | Self::Unordered => folded(declared) == folded(live),
+            Self::Loose | Self::Unordered | Self::Setting { .. } => folded(declared) == folded(live),
             // A version that cannot be read is never written over, lest that be a downgrade.
             Self::VersionFloor { .. } => KubernetesVersion::parse(live)
                 .is_none_or(|live| KubernetesVersion::parse(declared) <= Some(live)),
@@ -74,6 +85,7 @@ impl Compare {
 fn is_empty(value: &Value) -> bool {
     match value {
         Value::Null | Value::Bool(false) => true,
+        Value::String(text) => text.is_empty(),
         Value::Array(values) => values.is_empty(),
         Value::Object(members) => members.values().all(is_empty),
         _ => false,
@@ -83,7 +95,9 @@ fn is_empty(value: &Value) -> bool {
 fn folded(text: &str) -> String {
     let (address, length) = text.split_once('/').unwrap_or((text, ""));
     match address.parse::<IpAddr>() {
+        // Azure may write a single address as a range.
+        Ok(address) if length.is_empty() => format!("{address}/{}", if address.is_ipv4() { 32 } else { 128 }),
         Ok(address) => format!("{address}/{length}"),
-        Err(_) => text.to_lowercase().replace(' ', ""),
+        Err(_) => text.to_lowercase().replace(char::is_whitespace, ""),
     }
 }

@@ -40,24 +40,39 @@ pub enum Removal {
     Omit,
     /// It is set to this JSON, for AKS keeps what a write leaves out.
     Reset(&'static str),
+    /// Each key of a map is set to its text in this table.
+    ResetEach(&'static [(&'static str, &'static str)]),
 }
 
 impl Field {
     pub const LOCATION: Self = Self::new("location", "location", Compare::Loose).fixed();
+    /// No write changes it: the machine starts or stops the cluster.
+    pub const POWER_STATE: Self = Self::new("powerState", "properties/powerState/code", Compare::Loose)
+        .removed(Removal::Reset("\"Running\""));
 
     /// `name` is the manifest's. `at` leads to it in a body by keys joined with `/`, where `*` is
     /// each key of a map, `[name]` each named entry of a list, and `[]` each member of a list that
-    /// others add to as well. A `*` in `name` becomes that key or that entry's name.
+    /// others add to as well. Each `*` in `name` becomes such a key or entry's name.
     pub const fn new(name: &'static str, at: &'static str, compare: Compare) -> Self {
         Self { name, at, compare, removal: Removal::Keep, fixed: false }
+    }
+
+    /// A flag that is off once it is no longer declared.
+    pub const fn switch(name: &'static str, at: &'static str) -> Self {
+        Self::new(name, at, Compare::Exact).removed(Removal::Reset("false"))
+    }
+
+    /// A reference, or a member of a shared list, that goes once it is no longer declared.
+    pub const fn attachment(name: &'static str, at: &'static str) -> Self {
+        Self::new(name, at, Compare::Loose).removed(Removal::Omit)
     }
 
     pub const fn removed(self, removal: Removal) -> Self {
         Self { removal, ..self }
     }
 
-    /// Azure cannot change it once the resource exists.
-    pub const fn fixed(self) -> Self {
+    /// For what Azure cannot change and the item's own message does not have.
+    const fn fixed(self) -> Self {
         Self { fixed: true, ..self }
     }
 }
@@ -70,6 +85,8 @@ pub struct Declaration {
     fields: &'static [Field],
     tags: Option<Place>,
     ignore: Vec<String>,
+    /// Starts the names that the manifest has on the item itself.
+    implied: String,
     amend: fn(&Value, &mut Value),
 }
 
@@ -93,6 +110,10 @@ pub(crate) struct Difference {
 impl Difference {
     pub fn is_mark(&self) -> bool {
         self.change.field == MARK
+    }
+
+    pub fn is_power(&self) -> bool {
+        self.change.field == Field::POWER_STATE.name
     }
 }
 
@@ -126,7 +147,19 @@ impl Declaration {
                 leaves.push(leaf);
             }
         }
-        Self { body, leaves, fields, tags, ignore: item.rules.ignore.clone(), amend: |_, _| {} }
+        if let Some(properties) = body.get_mut("properties").and_then(Value::as_object_mut)
+            && leaves.iter().any(Leaf::is_power)
+        {
+            properties.shift_remove("powerState");
+        }
+        let ignore = item.rules.ignore.clone();
+        Self { body, leaves, fields, tags, ignore, implied: String::new(), amend: |_, _| {} }
+    }
+
+    /// Takes `prefix` off the names of fields, for a list's entry that the manifest flattens.
+    pub fn implying(mut self, prefix: String) -> Self {
+        self.leaves.iter_mut().for_each(|leaf| leaf.shorten(&prefix));
+        Self { implied: prefix, ..self }
     }
 
     /// A last word on each update, for values that Azure refuses in some combination. It gets the
@@ -166,13 +199,15 @@ impl Declaration {
     /// The body of an update: the resource as read, changed only where it differs.
     pub fn merged(&self, resource: &Value, formerly: &[String]) -> Value {
         let mut body = writable(resource);
-        for leaf in self.dropped(resource, formerly) {
+        for leaf in self.dropped(resource, formerly).into_iter().filter(|leaf| !leaf.is_power()) {
             match leaf.field.removal {
-                Removal::Reset(_) if leaf.place.get(&body).is_some() => leaf.place.set(&mut body, leaf.value),
+                Removal::Reset(_) | Removal::ResetEach(_) if leaf.place.get(&body).is_some() => {
+                    leaf.place.set(&mut body, leaf.value);
+                }
                 _ => leaf.place.remove(&mut body),
             }
         }
-        for leaf in self.managed().filter(|leaf| !leaf.holds_in(resource)) {
+        for leaf in self.managed().filter(|leaf| !leaf.holds_in(resource) && !leaf.is_power()) {
             leaf.place.set(&mut body, leaf.value.clone());
         }
         (self.amend)(resource, &mut body);
@@ -196,7 +231,11 @@ impl Declaration {
         places
             .filter(|place| !self.leaves.iter().any(|leaf| place.holds(&leaf.place)))
             .map(|place| match self.fields.iter().find(|field| place.fits(field.at)) {
-                Some(field) => Leaf::new(*field, place, field.cleared()),
+                Some(field) => {
+                    let mut leaf = Leaf::new(*field, place.clone(), field.cleared(&place));
+                    leaf.shorten(&self.implied);
+                    leaf
+                }
                 None if self.tags.as_ref().is_some_and(|tags| tags.holds(&place)) => {
                     Leaf::tag(place, Value::Null)
                 }
@@ -211,8 +250,12 @@ impl Declaration {
 }
 
 impl Field {
-    fn cleared(&self) -> Value {
+    fn cleared(&self, place: &Place) -> Value {
         match self.removal {
+            Removal::ResetEach(defaults) => {
+                let key = place.keys().last();
+                defaults.iter().find(|(name, _)| Some(*name) == key).map(|(_, value)| *value).into()
+            }
             Removal::Reset(json) => serde_json::from_str(json).unwrap_or_default(),
             Removal::Keep | Removal::Omit => Value::Null,
         }
@@ -221,7 +264,23 @@ impl Field {
 
 impl Leaf {
     fn new(field: Field, place: Place, value: Value) -> Self {
-        Self { name: field.name.replace('*', place.last_name(field.at)), place, value, field }
+        let mut names = place.wildcards(field.at);
+        let mut name = String::new();
+        for (index, part) in field.name.split('*').enumerate() {
+            name.extend((index > 0).then(|| names.next()).flatten().into_iter().chain([part]));
+        }
+        drop(names);
+        Self { name, place, value, field }
+    }
+
+    fn shorten(&mut self, prefix: &str) {
+        if self.name.starts_with(prefix) {
+            self.name.drain(..prefix.len());
+        }
+    }
+
+    fn is_power(&self) -> bool {
+        self.field.name == Field::POWER_STATE.name
     }
 
     fn tag(place: Place, value: Value) -> Self {

@@ -123,13 +123,12 @@ impl Place {
         pattern.split('/').count() == self.0.len() && pattern.split('/').zip(&self.0).all(fits)
     }
 
-    /// The key or entry name that the pattern's last wildcard stands for.
-    pub fn last_name(&self, pattern: &str) -> &str {
-        let names = pattern.split('/').zip(&self.0).filter_map(|(token, step)| match step {
+    /// The keys and entry names that the pattern's wildcards stand for.
+    pub fn wildcards(&self, pattern: &'static str) -> impl Iterator<Item = &str> {
+        pattern.split('/').zip(&self.0).filter_map(|(token, step)| match step {
             Step::Key(name) | Step::Entry { name } if matches!(token, "*" | "[name]") => Some(name.as_str()),
             _ => None,
-        });
-        names.last().unwrap_or_default()
+        })
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {

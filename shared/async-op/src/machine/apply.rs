@@ -145,19 +145,19 @@ impl Machine {
         }
         let follows_our_write = self.record.unseen_write.take_if(|_| !shown).is_some();
         self.note_differences(&differences, now);
-        if is_stopped(resource) {
-            return self.stall(
-                Phase::Pending,
-                Reason::Stopped,
-                "it is stopped, so Lazuli only reads it".into(),
-                now,
-            );
+        let must_start = is_stopped(resource) && differences.iter().any(Difference::is_power);
+        let is_at_rest = differences.is_empty() && State::of(resource) == State::Succeeded;
+        if is_stopped(resource) && !must_start && !(self.item.inputs.may_be_stopped && is_at_rest) {
+            let pending =
+                if differences.is_empty() { String::new() } else { format!("; {}", changes(&differences)) };
+            let message = format!("it is stopped, so Lazuli only reads it{pending}");
+            return self.stall(Phase::Pending, Reason::Stopped, message, now);
         }
 
         let failed_state = if let State::Failed(word) = State::of(resource) { Some(word) } else { None };
         if differences.is_empty() && failed_state.is_none() && (self.standing.owned || self.pace == Pace::Run)
         {
-            // This is also how a subnet is adopted, which has no tag to write.
+            // This is also how a subnet or peering is adopted, which has no tag to write.
             self.standing.owned = true;
             self.record.declared = declaration.clearable();
             self.record.repairs = 0;
@@ -171,6 +171,14 @@ impl Machine {
             failed_state.map_or_else(|| changes(&differences), |word| format!("it is {word} in Azure"));
         if let Some(action) = self.hold_back(found, &needed, now) {
             return action;
+        }
+        // A cluster takes no write while it is stopped, so it starts first and stops last.
+        if must_start || (failed_state.is_none() && matches!(&differences[..], [only] if only.is_power())) {
+            let write = Write::Act(if must_start { "start" } else { "stop" });
+            let mut declared = self.record.declared.clone();
+            declared
+                .extend(declaration.clearable().into_iter().filter(|it| !self.record.declared.contains(it)));
+            return self.begin(Verb::Update, write, Some(resource), declared, now);
         }
         let body = declaration.merged(resource, &self.record.declared);
         self.begin(
@@ -199,8 +207,8 @@ impl Machine {
                 None => self.mismatch(Phase::Unmanaged, policy, differences, now),
             });
         }
-        let fixed: Vec<Difference> =
-            differences.iter().filter(|difference| difference.is_fixed).cloned().collect();
+        let is_fixed = |it: &&Difference| it.is_fixed || self.item.is_fixed(&it.change.field);
+        let fixed: Vec<Difference> = differences.iter().filter(is_fixed).cloned().collect();
         if !fixed.is_empty() {
             return Some(self.mismatch(Phase::Failed, "Azure cannot change this", &fixed, now));
         }

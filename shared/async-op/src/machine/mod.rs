@@ -49,8 +49,15 @@ pub enum Action {
 
 #[derive(Debug)]
 pub enum Write {
-    Put { body: Value, precondition: Precondition },
-    Delete { precondition: Precondition },
+    Put {
+        body: Value,
+        precondition: Precondition,
+    },
+    Delete {
+        precondition: Precondition,
+    },
+    /// A POST to this action of the resource.
+    Act(&'static str),
 }
 
 #[derive(Debug)]

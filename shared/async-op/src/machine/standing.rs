@@ -6,7 +6,7 @@ use lazuli_api::{
 };
 
 use super::{Action, Machine};
-use crate::Description;
+use crate::{Description, Hindrance};
 
 /// The least time between looks at something that only a person can mend.
 const SLOW_LOOK: std::time::Duration = std::time::Duration::from_secs(5);
@@ -119,6 +119,15 @@ impl Machine {
             return if is_news { self.failed(failure, now) } else { self.read_failed(failure, now) };
         }
         self.standing.outputs = description.outputs;
+        match description.hindrance {
+            Some(Hindrance::Passing(why)) => {
+                return self.wait(self.working_phase(), Reason::Busy, why.into(), now);
+            }
+            Some(Hindrance::Lasting(reason, why)) => {
+                return self.stall(Phase::Failed, reason, why.into(), now);
+            }
+            None => {}
+        }
         self.record.ready_at = self.standing.version;
         self.conclude(self.settling, String::new(), String::new());
         let wait = self.resync.mul_f64(1.0 - self.jitter.f64() / 10.0);

@@ -1,0 +1,57 @@
+//! A cluster's network and API server profiles.
+
+use lazuli_api::v1::{ManagedCluster, NetworkProfile};
+use serde_json::{Value, json};
+
+/// A load balancer takes its outbound addresses from one of these.
+const SOURCES: [&str; 3] = ["managedOutboundIPs", "outboundIPs", "outboundIPPrefixes"];
+
+pub(crate) fn profile(profile: &NetworkProfile, is_new: bool) -> Value {
+    let references = |ids: &[String]| ids.iter().map(|id| json!({"id": id})).collect::<Value>();
+    let dns = match profile.default_dns_service_ip() {
+        Some(address) if is_new && profile.dns_service_ip.is_empty() => address.to_string(),
+        _ => profile.dns_service_ip.clone(),
+    };
+    json!({
+        "networkPlugin": profile.network_plugin,
+        "networkPluginMode": profile.network_plugin_mode,
+        "networkPolicy": profile.network_policy,
+        "networkDataplane": profile.network_dataplane,
+        "podCidr": profile.pod_cidr,
+        "serviceCidr": profile.service_cidr,
+        "dnsServiceIP": dns,
+        "outboundType": profile.outbound_type,
+        "loadBalancerSku": profile.load_balancer_sku,
+        "loadBalancerProfile": profile.load_balancer_profile.as_ref().map(|balancer| json!({
+            "managedOutboundIPs": {"count": balancer.managed_outbound_ip_count},
+            "outboundIPs": {"publicIPs": references(&balancer.outbound_ips)},
+            "outboundIPPrefixes": {"publicIPPrefixes": references(&balancer.outbound_ip_prefixes)},
+            "allocatedOutboundPorts": balancer.allocated_outbound_ports,
+            "idleTimeoutInMinutes": balancer.idle_timeout_in_minutes,
+        })),
+    })
+}
+
+pub(crate) fn access(cluster: &ManagedCluster) -> Value {
+    let zone = &cluster.private_dns_zone;
+    json!({
+        "enablePrivateCluster": cluster.private,
+        "privateDNSZone": if cluster.has_own_zone() { zone.clone() } else { zone.to_lowercase() },
+        "enablePrivateClusterPublicFQDN": cluster.public_fqdn,
+        "authorizedIPRanges": cluster.authorized_ip_ranges,
+    })
+}
+
+/// A new source takes the old one's place, and with none left AKS makes one address.
+pub(crate) fn keep_one_outbound_source(live: &Value, body: &mut Value) {
+    const PLACE: &str = "/properties/networkProfile/loadBalancerProfile";
+    let before = live.pointer(PLACE).unwrap_or(&Value::Null);
+    let Some(after) = body.pointer_mut(PLACE).and_then(Value::as_object_mut) else { return };
+    let (old, new): (Vec<&str>, Vec<&str>) = SOURCES.iter().partition(|source| !before[source].is_null());
+    let is_set = |source: &&str| after.get(*source).is_some_and(|value| !value.is_null());
+    if new.iter().any(is_set) {
+        after.retain(|key, _| !old.contains(&key.as_str()));
+    } else if !old.is_empty() && !old.iter().any(is_set) {
+        after.insert(SOURCES[0].into(), json!({"count": 1}));
+    }
+}

@@ -1,0 +1,76 @@
+//! AKS's settings that a manifest names by Azure's own keys.
+
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use serde_json::Value;
+
+use crate::v1::{ManagedCluster, NetworkProfile};
+
+/// The values of `privateDnsZone` that name no zone.
+pub const ZONE_MODES: [&str; 2] = ["System", "None"];
+pub const STOPPED: &str = "Stopped";
+pub const RUNNING: &str = "Running";
+
+/// The cluster autoscaler's settings, with Azure's defaults.
+pub const AUTOSCALER: &[(&str, &str)] = &[
+    ("balance-similar-node-groups", "false"),
+    ("expander", "random"),
+    ("max-empty-bulk-delete", "10"),
+    ("max-graceful-termination-sec", "600"),
+    ("max-node-provision-time", "15m"),
+    ("max-total-unready-percentage", "45"),
+    ("new-pod-scale-up-delay", "0s"),
+    ("ok-total-unready-count", "3"),
+    ("scale-down-delay-after-add", "10m"),
+    ("scale-down-delay-after-delete", "10s"),
+    ("scale-down-delay-after-failure", "3m"),
+    ("scale-down-unneeded-time", "10m"),
+    ("scale-down-unready-time", "20m"),
+    ("scale-down-utilization-threshold", "0.5"),
+    ("scan-interval", "10s"),
+    ("skip-nodes-with-local-storage", "false"),
+    ("skip-nodes-with-system-pods", "true"),
+];
+
+pub(crate) const SYSCTLS: &str = "fsAioMaxNr fsFileMax fsInotifyMaxUserWatches fsNrOpen kernelThreadsMax \
+    netCoreNetdevMaxBacklog netCoreOptmemMax netCoreRmemDefault netCoreRmemMax netCoreSomaxconn \
+    netCoreWmemDefault netCoreWmemMax netIpv4IpLocalPortRange netIpv4NeighDefaultGcThresh1 \
+    netIpv4NeighDefaultGcThresh2 netIpv4NeighDefaultGcThresh3 netIpv4TcpFinTimeout netIpv4TcpKeepaliveProbes \
+    netIpv4TcpKeepaliveTime netIpv4TcpMaxSynBacklog netIpv4TcpMaxTwBuckets netIpv4TcpTwReuse \
+    netIpv4TcpkeepaliveIntvl netNetfilterNfConntrackBuckets netNetfilterNfConntrackMax vmMaxMapCount \
+    vmSwappiness vmVfsCachePressure";
+
+/// A sysctl's value in the type that ARM wants, or what it should have been.
+pub fn sysctl(name: &str, text: &str) -> Result<Value, &'static str> {
+    match name {
+        "netIpv4TcpTwReuse" => text.parse::<bool>().map(Value::from).or(Err("true or false")),
+        "netIpv4IpLocalPortRange" => {
+            let ports = text.split_once(' ').and_then(|(a, b)| a.parse::<u16>().ok().zip(b.parse().ok()));
+            let fits = |(first, last): (u16, u16)| {
+                (1024..=60999).contains(&first) && (32768..=65000).contains(&last) && first <= last
+            };
+            let range = ports.is_some_and(fits).then(|| text.into());
+            range.ok_or("`FIRST LAST`, from 1024 to 60999 and from 32768 to 65000")
+        }
+        _ => text.parse::<i32>().ok().filter(|n| *n >= 0).map(Value::from).ok_or("a whole number from 0"),
+    }
+}
+
+impl ManagedCluster {
+    pub fn is_stopped(&self) -> bool {
+        self.power_state == STOPPED
+    }
+
+    /// Whether `privateDnsZone` names a zone of the user's.
+    pub fn has_own_zone(&self) -> bool {
+        !self.private_dns_zone.is_empty() && !ZONE_MODES.contains(&self.private_dns_zone.as_str())
+    }
+}
+
+impl NetworkProfile {
+    /// AKS needs one with every `serviceCidr` but its own default.
+    pub fn default_dns_service_ip(&self) -> Option<Ipv4Addr> {
+        self.service_cidr.parse::<Ipv4Net>().ok()?.hosts().nth(9)
+    }
+}

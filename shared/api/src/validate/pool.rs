@@ -1,0 +1,104 @@
+//! AKS agent pools.
+
+use super::{Scope, cluster::version, common, names};
+use crate::{
+    Graph, Item, KubernetesVersion, aks,
+    schema::nearest,
+    v1::{AgentPool, inputs::Spec},
+};
+
+const RESERVED_LABELS: &str = "kubernetes.azure.com";
+
+pub(super) fn pool(scope: &mut Scope, graph: &Graph, item: &Item, pool: &AgentPool) {
+    scope.name("name", &pool.name, &names::POOL);
+    common::item::<AgentPool>(scope, item, pool.adopt, &pool.management_policies);
+    common::tags(scope, &pool.tags);
+    scope.optional("vmSize", &pool.vm_size, &names::VM_SIZE);
+    counts(scope, pool);
+    kubernetes(scope, pool);
+    operating_system(scope, pool);
+
+    let is_system = pool.mode == "System";
+    scope.refuse_if(
+        is_system && pool.scale_set_priority == "Spot",
+        "scaleSetPriority",
+        "a System pool cannot be Spot",
+    );
+    let lacks_public_ip = !pool.node_public_ip_prefix.is_empty() && !pool.enable_node_public_ip();
+    scope.refuse_if(lacks_public_ip, "nodePublicIpPrefix", "needs `enableNodePublicIp: true`");
+
+    let pinned = version(scope, &pool.kubernetes_version);
+    let Some(Spec::ManagedCluster(cluster)) =
+        item.parent.and_then(|parent| graph.items[parent].spec.as_ref())
+    else {
+        return;
+    };
+    let control = KubernetesVersion::parse(&cluster.kubernetes_version);
+    if pinned.zip(control).is_some_and(|(pinned, control)| pinned.is_beyond(control)) {
+        scope
+            .report("kubernetesVersion", format!("newer than its cluster's, {}", cluster.kubernetes_version));
+    }
+    let is_kubenet =
+        cluster.network_profile.as_ref().is_some_and(|profile| profile.network_plugin == "kubenet");
+    scope.refuse_if(
+        is_kubenet && pool.os_type == "Windows",
+        "osType",
+        "Windows does not work with `kubenet`",
+    );
+}
+
+fn counts(scope: &mut Scope, pool: &AgentPool) {
+    let bounds = pool.auto_scaling.map(|scaling| (scaling.min_count, scaling.max_count));
+    for (field, count) in [("count", pool.count), ("autoScaling.minCount", bounds.unwrap_or_default().0)] {
+        scope.refuse_if(
+            count == Some(0) && pool.mode == "System",
+            field,
+            "a System pool needs at least one node",
+        );
+    }
+    match bounds {
+        Some((Some(min), Some(max))) => {
+            scope.refuse_if(min > max, "autoScaling", "minCount is above maxCount")
+        }
+        Some(_) => scope.report("autoScaling", "needs both minCount and maxCount"),
+        None => {}
+    }
+}
+
+fn kubernetes(scope: &mut Scope, pool: &AgentPool) {
+    scope.names("nodeTaints", &pool.node_taints, &names::TAINT);
+    for (key, value) in &pool.node_labels {
+        let field = format!("nodeLabels.{key}");
+        scope.name(&field, key, &names::LABEL_KEY);
+        scope.optional(&field, value, &names::LABEL_VALUE);
+        scope.refuse_if(key.starts_with(RESERVED_LABELS), &field, "AKS reserves these labels");
+    }
+    let Some(kubelet) = &pool.kubelet_config else { return };
+    let period = &kubelet.cpu_cfs_quota_period;
+    let is_period = period.is_empty() || period.strip_suffix("ms").is_some_and(|n| n.parse::<u32>().is_ok());
+    scope.refuse_if(!is_period, "kubeletConfig.cpuCfsQuotaPeriod", "must be milliseconds, such as 100ms");
+    let thresholds = kubelet.image_gc_low_threshold.zip(kubelet.image_gc_high_threshold);
+    let is_upside_down = thresholds.is_some_and(|(low, high)| low > high);
+    scope.refuse_if(is_upside_down, "kubeletConfig.imageGcLowThreshold", "is above imageGcHighThreshold");
+}
+
+fn operating_system(scope: &mut Scope, pool: &AgentPool) {
+    if pool.os_type == "Windows" {
+        scope.refuse_if(pool.name.len() > 6, "name", "a Windows pool's name has at most 6 characters");
+        scope.refuse_if(pool.mode == "System", "osType", "a System pool is Linux");
+        scope.refuse_if(pool.linux_os_config.is_some(), "linuxOsConfig", "only for a Linux pool");
+    }
+    let Some(linux) = &pool.linux_os_config else { return };
+    let allows_swap = pool.kubelet_config.as_ref().is_some_and(|kubelet| kubelet.fail_swap_on == Some(false));
+    let rule = "needs `kubeletConfig.failSwapOn: false`";
+    scope.refuse_if(linux.swap_file_size_mb.is_some() && !allows_swap, "linuxOsConfig.swapFileSizeMb", rule);
+    for (name, value) in &linux.sysctls {
+        let field = format!("linuxOsConfig.sysctls.{name}");
+        if !aks::SYSCTLS.split(' ').any(|known| known == name) {
+            let hint = nearest(name, aks::SYSCTLS.split(' ')).map(|hint| format!("; did you mean `{hint}`?"));
+            scope.report(&field, format!("AKS has no such setting{}", hint.unwrap_or_default()));
+        } else if let Err(form) = aks::sysctl(name, value) {
+            scope.report(&field, format!("{value:?} must be {form}"));
+        }
+    }
+}

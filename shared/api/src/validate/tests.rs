@@ -1,0 +1,150 @@
+//! Each of Azure's rules refuses a manifest at the field that breaks it.
+
+use crate::read_manifests;
+
+const NETWORK: &str = "/subscriptions/s/resourceGroups/g/providers/Microsoft.Network";
+const VNET: &str =
+    "{name: main, addressPrefixes: [10.1.0.0/16], subnets: [{name: a, addressPrefix: 10.1.0.0/24}]}";
+
+/// `cases` has a line for each: the text for `$` in `spec`, then ` => ` and the end of the field
+/// that must be refused, alone. A line without that must pass.
+#[track_caller]
+fn assert_cases(spec: &str, cases: &str) {
+    for case in cases.lines().map(str::trim).filter(|line| !line.is_empty()) {
+        let (text, field) = case.split_once(" => ").unwrap_or((case, ""));
+        let spec = spec.replace('$', text).replace("VNET", VNET).replace("NETWORK", NETWORK);
+        let manifest = format!(
+            "{{apiVersion: lazuli.dev/v1, kind: Stack, metadata: {{name: a}}, spec: {{location: westeurope, \
+             subscriptionId: 11111111-1111-1111-1111-111111111111, resourceGroup: g, {spec}}}}}"
+        );
+        let problems = read_manifests(manifest.as_bytes()).err().unwrap_or_default();
+        let is_right = match &problems[..] {
+            [] => field.is_empty(),
+            [only] => !field.is_empty() && only.field.ends_with(field) && only.line.is_some(),
+            _ => false,
+        };
+        assert!(is_right, "{case}: {problems:#?}");
+    }
+}
+
+#[test]
+fn subnets_and_peerings() {
+    assert_cases(
+        "virtualNetworks: [VNET, {name: two, addressPrefixes: [10.2.0.0/16, 'fd00::/48'], $}]",
+        "subnets: [{name: a, addressPrefixes: [10.2.0.0/24, 'fd00::/64'], serviceEndpoints: [Microsoft.Sql]}]
+         subnets: [{name: a, addressPrefix: 10.2.0.0/30}] => addressPrefix
+         subnets: [{name: a, addressPrefixes: ['fd00::/56']}] => addressPrefixes
+         subnets: [{name: a, addressPrefix: 10.2.0.0/24, addressPrefixes: [10.2.1.0/24]}] => addressPrefixes
+         subnets: [{name: a, addressPrefix: 10.2.0.0/24, routeTable: NETWORK/natGateways/n}] => routeTable
+         subnets: [{name: a, addressPrefix: 10.2.0.0/24, delegations: [web]}] => delegations[0]
+         dnsServers: [dns.example.com] => dnsServers[0]
+         peerings: [{name: p, remoteVirtualNetwork: main}]
+         peerings: [{name: p}] => remoteVirtualNetwork
+         peerings: [{name: p, remoteVirtualNetwork: two}] => remoteVirtualNetwork
+         peerings: [{name: p, remoteVirtualNetwork: main}, {name: q, remoteVirtualNetwork: MAIN}] => remoteVirtualNetwork
+         peerings: [{name: p, remoteVirtualNetwork: main, useRemoteGateways: true, allowGatewayTransit: true}] => useRemoteGateways",
+    );
+    assert_cases(
+        "virtualNetworks: [VNET, {name: two, addressPrefixes: [$], peerings: [{name: p, remoteVirtualNetwork: main}]}]",
+        "10.0.0.0/8 => remoteVirtualNetwork",
+    );
+}
+
+#[test]
+fn interfaces() {
+    assert_cases(
+        "virtualNetworks: [VNET], networkInterfaces: [{name: n, subnet: main/a, $}]",
+        "ipConfigurations: [{name: b, privateIpAddress: 10.1.0.9}, {name: c, ipVersion: ipv4}]
+         ipConfigurations: [{name: PIPCONFIG}] => name
+         ipConfigurations: [{name: b, ipVersion: IPv6}] => ipVersion
+         ipConfigurations: [{name: b, privateIpAddress: 10.1.0.3}] => [0].privateIpAddress
+         privateIpAddress: 10.1.0.9, ipConfigurations: [{name: b, privateIpAddress: 10.1.0.9}] => [0].privateIpAddress
+         privateIpAddress: 'fd00::9' => privateIpAddress
+         publicIpAddress: 20.1.2.3 => publicIpAddress
+         loadBalancerBackendPools: [NETWORK/loadBalancers/l] => loadBalancerBackendPools[0]
+         extendedLocation: {type: edgezone} => extendedLocation.name",
+    );
+}
+
+#[test]
+fn records_and_links() {
+    assert_cases(
+        "virtualNetworks: [VNET], networkInterfaces: [{name: n, subnet: main/a}], privateDnsZones: [{name: a.b, $}]",
+        "records: [{name: '@', type: mx, values: [10 mail.a.b.]}, {name: '*.x', type: TXT, values: [a b]}]
+         records: [{name: _sip._tcp, type: SRV, values: [0 5 5060 sip.a.b, 0 0 0 .]}]
+         records: [{name: a, type: NS, values: [x]}] => type
+         records: [{name: a, type: MX, values: [mail.a.b]}] => values[0]
+         records: [{name: a, type: SRV, values: [0 5 70000 sip.a.b]}] => values[0]
+         records: [{name: a, type: PTR, values: [x.y, X.y.]}] => values[1]
+         records: [{name: '@', type: CNAME, values: [x.y]}] => name
+         records: [{name: a, type: CNAME, values: [x.y, z.y]}] => values
+         records: [{name: a, type: CNAME, values: [x.y]}, {name: A, type: TXT, values: [t]}] => [0].name
+         records: [{name: a, type: AAAA, valueFrom: networkInterfaces/n}] => valueFrom
+         records: [{name: a, type: CNAME, valueFrom: networkInterfaces/n}] => valueFrom
+         links: [{name: l, virtualNetwork: main, resolutionPolicy: NxDomainRedirect}] => resolutionPolicy
+         links: [{name: l, virtualNetwork: main}, {name: m, virtualNetwork: main}] => [1].virtualNetwork
+         tags: {cost centre: x} => tags.cost centre
+         tags: {1st: x} => tags.1st",
+    );
+    assert_cases(
+        "virtualNetworks: [VNET], privateDnsZones: [{name: a.b, links: [&l {name: l, virtualNetwork: main, $}]}, {name: c.d, links: [*l]}]",
+        "registrationEnabled: false
+         registrationEnabled: true => registrationEnabled",
+    );
+}
+
+#[test]
+fn clusters() {
+    assert_cases(
+        "virtualNetworks: [VNET], privateDnsZones: [{name: a.b}], managedClusters: [{agentPools: [{name: s, mode: System, subnet: main/a}], $}]",
+        "name: c, tier: standard, private: true, privateDnsZone: system, upgradeChannel: Patch, powerState: stopped
+         name: MyWindows => name
+         name: c, tier: Gold => tier
+         name: c, dnsPrefix: -a => dnsPrefix
+         name: c, nodeResourceGroup: G => nodeResourceGroup
+         name: c, sshPublicKey: ssh-rsa nonsense => sshPublicKey
+         name: c, privateDnsZone: None => privateDnsZone
+         name: c, private: true, authorizedIpRanges: [20.1.0.0/16] => authorizedIpRanges
+         name: c, authorizedIpRanges: [office] => authorizedIpRanges[0]
+         name: c, private: true, privateDnsZone: NETWORK/privateDnsZones/privatelink.westeurope.azmk8s.io => privateDnsZone
+         name: c, disableLocalAccounts: true => disableLocalAccounts
+         name: c, entraId: {adminGroupObjectIds: [admins]} => adminGroupObjectIds[0]
+         name: c, workloadIdentity: true => workloadIdentity
+         name: c, autoScalerProfile: {scan-interval: 20s, scale-down-utilization-threshold: 0.7}
+         name: c, autoScalerProfile: {scanInterval: 20s} => scanInterval
+         name: c, autoScalerProfile: {scan-interval: 1m} => scan-interval
+         name: c, autoScalerProfile: {max-total-unready-percentage: 101} => percentage
+         name: c, networkProfile: {networkPlugin: kubenet, networkPluginMode: overlay} => networkPluginMode
+         name: c, networkProfile: {networkPlugin: azure, podCidr: 10.9.0.0/16} => podCidr
+         name: c, networkProfile: {networkPolicy: cilium} => networkPolicy
+         name: c, networkProfile: {serviceCidr: 10.1.0.0/16} => serviceCidr
+         name: c, networkProfile: {dnsServiceIp: 10.0.0.10} => dnsServiceIp
+         name: c, networkProfile: {serviceCidr: 10.8.0.0/16, dnsServiceIp: 10.0.0.10} => dnsServiceIp
+         name: c, networkProfile: {loadBalancerProfile: {idleTimeoutInMinutes: 3}} => idleTimeoutInMinutes
+         name: c, networkProfile: {loadBalancerProfile: {managedOutboundIpCount: 2, outboundIps: [NETWORK/publicIPAddresses/p]}} => loadBalancerProfile
+         name: c, ignore: [networkProfile.podCidrs] => ignore[0]",
+    );
+}
+
+#[test]
+fn pools() {
+    assert_cases(
+        "managedClusters: [{name: c, agentPools: [{name: s, mode: System}, {$}]}]",
+        "name: win, osType: windows, availabilityZones: [3, 1], nodeTaints: ['a=b:NoSchedule'], nodeLabels: {a.b/c: d}
+         name: windows, osType: Windows => name
+         name: p, mode: System, osType: Windows => osType
+         name: p, mode: System, scaleSetPriority: Spot => scaleSetPriority
+         name: p, mode: System, count: 0 => count
+         name: p, maxPods: 9 => maxPods
+         name: p, availabilityZones: [1, 1] => availabilityZones[1]
+         name: p, nodeTaints: [a=b] => nodeTaints[0]
+         name: p, nodeLabels: {kubernetes.azure.com/mode: x} => /mode
+         name: p, nodePublicIpPrefix: NETWORK/publicIPPrefixes/p => nodePublicIpPrefix
+         name: p, kubeletConfig: {cpuCfsQuotaPeriod: 1s} => cpuCfsQuotaPeriod
+         name: p, kubeletConfig: {imageGcLowThreshold: 90, imageGcHighThreshold: 80} => imageGcLowThreshold
+         name: p, kubeletConfig: {allowedUnsafeSysctls: [vm.*]} => allowedUnsafeSysctls[0]
+         name: p, linuxOsConfig: {swapFileSizeMb: 100} => swapFileSizeMb
+         name: p, linuxOsConfig: {sysctls: {vm.max_map_count: 1}} => vm.max_map_count
+         name: p, linuxOsConfig: {sysctls: {netIpv4IpLocalPortRange: 80 40000}} => netIpv4IpLocalPortRange",
+    );
+}
