@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Stack, System, eventually, require, text};
+use crate::{Stack, System, eventually, list, require, text};
 
 impl System {
     /// The reply, whether or not it is a refusal.
@@ -35,6 +35,44 @@ impl System {
 
     pub async fn reconcile(&self, name: &str) {
         self.accepted("reconcile", json!({"name": name})).await;
+    }
+
+    /// Reconciles, and waits until every item has been read.
+    pub async fn resync(&self, name: &str) -> Stack {
+        self.reconcile(name).await;
+        self.until(name, "the reconcile's end", |stack| stack.0["status"]["reconciling"] == false).await
+    }
+
+    /// One more resync finds the stack Ready and writes nothing. It clears the simulator's log.
+    pub async fn assert_settled(&self, name: &str) {
+        self.azure.clear_log().await;
+        let stack = self.resync(name).await;
+        let log = self.azure.log().await;
+        assert!(log.requests().count() > 0, "the resync read nothing");
+        assert!(log.writes().is_empty(), "{:#?}", log.writes());
+        assert!(stack.is_ready() && stack.is("Synced"), "{stack:?}");
+    }
+
+    /// Waits for a state event that says that a field was found `old`, and is declared `new`.
+    pub async fn drift_reported(&self, name: &str, path: &str, field: &str, old: Value, new: Value) {
+        let is =
+            |json: &Value, shape| serde_json::from_str(text(json)).is_ok_and(|it| crate::fits(&it, shape));
+        let is_it = |it: &Value| it["field"] == field && is(&it["old"], &old) && is(&it["new"], &new);
+        eventually(&format!("the drift of {path} in {field}"), async || {
+            let events = self.states(name).await;
+            let drift =
+                |event: &Value| Stack(event["stack"].clone()).item(path)["lastDrift"]["fields"].clone();
+            let mut changes: Vec<Value> =
+                events.iter().flat_map(|event| list(&drift(event)).to_vec()).collect();
+            changes.dedup();
+            if changes.iter().any(is_it) { Ok(()) } else { Err(json!(changes).to_string()) }
+        })
+        .await;
+    }
+
+    /// Waits until an item has this reason.
+    pub async fn until_reason(&self, name: &str, path: &str, reason: &str) -> Stack {
+        self.until(name, &format!("{reason} on {path}"), |stack| stack.reason(path) == reason).await
     }
 
     /// Applies, and waits for Ready.

@@ -5,9 +5,7 @@ use std::{fs, path::Path};
 use reqwest::{Certificate, Method};
 use serde_json::{Value, json};
 
-use crate::{Log, Process, eventually, list, process::Environment, require, text};
-
-const TIME_SCALE: &str = "0.002";
+use crate::{Log, Process, eventually, list, manifest::SUBSCRIPTION, process::Environment, require, text};
 
 pub struct Azure {
     pub(crate) url: String,
@@ -16,8 +14,8 @@ pub struct Azure {
 }
 
 impl Azure {
-    pub(crate) async fn start(ca: &Path, logs: &Path) -> Self {
-        let args = ["--listen", "127.0.0.1:0", "--time-scale", TIME_SCALE, "--ca-out", ca.to_str().unwrap()];
+    pub(crate) async fn start(ca: &Path, logs: &Path, time_scale: &str) -> Self {
+        let args = ["--listen", "127.0.0.1:0", "--time-scale", time_scale, "--ca-out", ca.to_str().unwrap()];
         let process = Process::spawn("lazuli-arm-sim", &args, &Environment::new(), logs);
         let url = process.says("listening on ").await;
         let ca = Certificate::from_pem(&fs::read(ca).unwrap()).unwrap();
@@ -55,6 +53,24 @@ impl Azure {
 
     pub async fn patch(&self, id: &str, patch: Value) {
         self.call(Method::PATCH, &format!("resources{id}"), Some(patch)).await;
+    }
+
+    /// Changes a resource's properties as somebody else would, with no checks.
+    pub async fn edit(&self, id: &str, properties: Value) {
+        self.patch(id, json!({"properties": properties})).await;
+    }
+
+    /// Checks that a resource's properties [fit](crate::fits) a shape.
+    pub async fn assert_has(&self, id: &str, shape: Value) {
+        crate::assert_fits(&self.properties(id).await, &shape);
+    }
+
+    /// Makes a `Microsoft.Network` resource in another team's group, and gives its id.
+    pub async fn provide(&self, path: &str) -> String {
+        let id =
+            format!("/subscriptions/{SUBSCRIPTION}/resourceGroups/theirs/providers/Microsoft.Network/{path}");
+        self.put(&id, json!({"location": "westeurope"})).await;
+        id
     }
 
     pub async fn remove(&self, id: &str) {

@@ -7,8 +7,12 @@ pub const GROUP: &str = "/subscriptions/11111111-1111-1111-1111-111111111111/res
 
 /// The README's example.
 pub fn shop() -> Value {
-    let stacks = lazuli_api::read_manifests(include_bytes!("../../examples/shop.yaml")).unwrap();
-    lazuli_api::to_json(&stacks[0])
+    parse(include_bytes!("../../examples/shop.yaml"))
+}
+
+/// The first manifest of a file.
+pub fn parse(file: &[u8]) -> Value {
+    lazuli_api::to_json(&lazuli_api::read_manifests(file).unwrap()[0])
 }
 
 /// A stack in [`GROUP`], with `spec` laid over that.
@@ -54,6 +58,11 @@ pub fn with_cluster() -> Value {
 
 pub fn push(list: &mut Value, element: Value) {
     list.as_array_mut().unwrap().push(element);
+}
+
+/// Lays these fields over an object's, each as a whole.
+pub fn set(object: &mut Value, fields: Value) {
+    object.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
 }
 
 pub fn unset(object: &mut Value, fields: &[&str]) {

@@ -16,6 +16,7 @@ pub const DNS: &str = "lazuli-private-dns";
 pub const CLUSTER: &str = "lazuli-managed-cluster";
 pub const SERVICES: [&str; 5] = [COORDINATOR, NETWORK, NIC, DNS, CLUSTER];
 
+const TIME_SCALE: &str = "0.002";
 const LOG_LINES_SHOWN: usize = 40;
 
 /// Every test ends with [`Self::finish`].
@@ -36,13 +37,19 @@ impl System {
     }
 
     pub async fn with(services: &[&'static str]) -> Self {
+        Self::with_time_scale(services, TIME_SCALE).await
+    }
+
+    /// Azure's durations are multiplied by `time_scale`.
+    pub async fn with_time_scale(services: &[&'static str], time_scale: &str) -> Self {
         lazuli_runtime::install_tls_provider();
         // The build comes first, so that no server waits for it.
         binaries::path(COORDINATOR);
         let folder = tempfile::tempdir().unwrap();
         let (logs, ca) = (folder.path().join("logs"), folder.path().join("ca.pem"));
         fs::create_dir(&logs).unwrap();
-        let (azure, nats) = tokio::join!(Azure::start(&ca, &logs), Nats::start(folder.path().join("nats")));
+        let (azure, nats) =
+            tokio::join!(Azure::start(&ca, &logs, time_scale), Nats::start(folder.path().join("nats")));
         let nats_url = nats.url();
         let environment = [
             ("NATS_URL", nats_url.as_str()),

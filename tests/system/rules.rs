@@ -12,11 +12,6 @@ fn with_nic(fields: Value) -> Value {
     manifest
 }
 
-async fn reconciled(system: &System) -> Stack {
-    system.reconcile("shop").await;
-    system.until("shop", "the reconcile's end", |stack| stack.0["status"]["reconciling"] == false).await
-}
-
 #[tokio::test]
 async fn a_paused_stack_is_neither_repaired_nor_deleted_until_it_is_resumed() {
     let system = System::start().await;
@@ -28,7 +23,7 @@ async fn a_paused_stack_is_neither_repaired_nor_deleted_until_it_is_resumed() {
     system.azure.patch(&nic("a"), json!({"properties": {"enableIPForwarding": false}})).await;
     system.azure.clear_log().await;
 
-    let stack = reconciled(&system).await;
+    let stack = system.resync("shop").await;
     assert_eq!((stack.reason(A), stack.is("Synced"), stack.is_ready()), ("Paused", false, false));
     system.delete("shop").await;
     assert_eq!(system.get("shop").await.condition("Ready")["reason"], "Paused");
@@ -48,7 +43,7 @@ async fn without_update_drift_is_only_reported_and_without_delete_the_item_stays
     system.azure.patch(&nic("a"), json!({"properties": {"enableIPForwarding": false}})).await;
     system.azure.clear_log().await;
 
-    let stack = reconciled(&system).await;
+    let stack = system.resync("shop").await;
     assert_eq!(stack.condition("Synced")["reason"], "Mismatch");
     let change = json!([{"field": "enableIpForwarding", "old": "false", "new": "true"}]);
     assert_eq!(stack.item(A)["lastDrift"]["fields"], change);
@@ -71,7 +66,7 @@ async fn raw_properties_are_repaired_and_ignored_fields_are_not() {
     let edit = json!({"tags": {"cost": "2"}, "properties": {"disableTcpStateTracking": false}});
     system.azure.patch(&nic("a"), edit).await;
 
-    reconciled(&system).await;
+    system.resync("shop").await;
     system.ready("shop").await;
     let repaired = system.azure.get(&nic("a")).await;
     assert_eq!(repaired["tags"]["cost"], "2");

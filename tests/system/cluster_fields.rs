@@ -1,0 +1,158 @@
+//! The settings of clusters and pools, beside those of other actors.
+
+use lazuli_tests::{manifest::*, *};
+use serde_json::{Value, json};
+
+const PATH: &str = "managedClusters/shop";
+const ADMINS: &str = "22222222-2222-2222-2222-222222222222";
+
+fn declaring(cluster: Value, pool: Value) -> Value {
+    let mut manifest = with_cluster();
+    set(&mut manifest["spec"]["managedClusters"][0], cluster);
+    set(&mut manifest["spec"]["managedClusters"][0]["agentPools"][0], pool);
+    manifest
+}
+
+#[tokio::test]
+async fn settings_are_made_repaired_changed_and_cleared_while_others_stay() {
+    let system = System::with(&[COORDINATOR, NETWORK, CLUSTER]).await;
+    let (azure, id, pool) = (&system.azure, cluster(), pool("system"));
+    let rounds = [
+        ("one", "Standard", "203.0.113.0/24", "patch", "20s"),
+        ("two", "Premium", "198.51.100.0/24", "stable", "30s"),
+    ];
+    for (round, tier, range, channel, interval) in rounds {
+        let settings = json!({
+            "tier": tier, "authorizedIpRanges": [range], "upgradeChannel": channel,
+            "autoScalerProfile": {"scan-interval": interval},
+            "addons": {"azureKeyvaultSecretsProvider": {"config": {round: "x"}}},
+            "entraId": {"azureRbac": true, "adminGroupObjectIds": [ADMINS]}, "disableLocalAccounts": true,
+            "oidcIssuer": true, "workloadIdentity": true,
+        });
+        let taint = format!("{round}=x:PreferNoSchedule");
+        system
+            .converge(&declaring(settings, json!({"nodeLabels": {round: "x"}, "nodeTaints": [taint]})))
+            .await;
+
+        if round == "one" {
+            let wider = json!([range, "0.0.0.0/0"]);
+            let edit = json!({
+                "apiServerAccessProfile": {"authorizedIPRanges": wider},
+                "addonProfiles": {"azurepolicy": {"enabled": true}},
+                "futureProfile": {"enabled": true},
+            });
+            azure.edit(&id, edit).await;
+            azure
+                .edit(
+                    &pool,
+                    json!({"nodeLabels": {round: "y", "theirs": "x"}, "nodeTaints": ["theirs=x:NoSchedule"]}),
+                )
+                .await;
+            system.resync("shop").await;
+            system.drift_reported("shop", PATH, "authorizedIpRanges", wider, json!([range])).await;
+            system
+                .drift_reported(
+                    "shop",
+                    &format!("{PATH}/agentPools/system"),
+                    "nodeLabels.one",
+                    json!("y"),
+                    json!("x"),
+                )
+                .await;
+            system.ready("shop").await;
+        }
+        assert_eq!(azure.get(&id).await["sku"]["tier"], tier);
+        let held = json!({
+            "apiServerAccessProfile": {"authorizedIPRanges": [range]},
+            "autoUpgradeProfile": {"upgradeChannel": channel},
+            "autoScalerProfile": {"scan-interval": interval},
+            "aadProfile": {"enableAzureRBAC": true, "adminGroupObjectIDs": [ADMINS]},
+            "disableLocalAccounts": true,
+            "securityProfile": {"workloadIdentity": {"enabled": true}},
+        });
+        azure.assert_has(&id, held).await;
+        // The simulator keeps an add-on's omitted settings, so only the write shows that one was dropped.
+        let log = azure.log().await;
+        let sent = &log.first("PUT", &id).body["properties"]["addonProfiles"]["azureKeyvaultSecretsProvider"];
+        assert_eq!((&sent["enabled"], &sent["config"]), (&json!(true), &json!({round: "x"})));
+        assert_eq!(azure.properties(&pool).await["nodeLabels"], json!({round: "x", "theirs": "x"}));
+        azure.assert_has(&pool, json!({"nodeTaints": [taint, "theirs=x:NoSchedule"]})).await;
+        system.assert_settled("shop").await;
+    }
+
+    for (cluster, pool, field) in [
+        (json!({"private": true}), json!({}), "private"),
+        (json!({"oidcIssuer": false}), json!({}), "oidcIssuer"),
+        (json!({}), json!({"scaleSetPriority": "Regular", "enableUltraSsd": true}), "enableUltraSsd"),
+    ] {
+        let error = system.refusal("apply", json!({"stack": declaring(cluster, pool)})).await;
+        assert!(error["code"] == "Immutable" && text(&error["message"]).contains(field), "{error}");
+    }
+
+    system.converge(&with_cluster()).await;
+    assert_eq!(azure.log().await.writes_to(&id), ["PUT"]);
+    assert_eq!(azure.get(&id).await["sku"]["tier"], "Free");
+    let cleared = json!({
+        "apiServerAccessProfile": {"authorizedIPRanges": null},
+        "autoUpgradeProfile": {"upgradeChannel": "none"},
+        "autoScalerProfile": {"scan-interval": "10s"},
+        "aadProfile": {"managed": true, "enableAzureRBAC": false, "adminGroupObjectIDs": null},
+        "disableLocalAccounts": false,
+        "oidcIssuerProfile": {"enabled": true},
+        "securityProfile": {"workloadIdentity": {"enabled": false}},
+        "addonProfiles": {"azureKeyvaultSecretsProvider": {"enabled": false}, "azurepolicy": {"enabled": true}},
+        "futureProfile": {"enabled": true},
+    });
+    azure.assert_has(&id, cleared).await;
+    azure
+        .assert_has(
+            &pool,
+            json!({"nodeLabels": {"two": null, "theirs": "x"}, "nodeTaints": ["theirs=x:NoSchedule"]}),
+        )
+        .await;
+    system.assert_settled("shop").await;
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn a_new_identity_or_outbound_source_takes_the_place_of_the_old() {
+    let system = System::with(&[COORDINATOR, NETWORK, CLUSTER]).await;
+    let azure = &system.azure;
+    let address = azure.provide("publicIPAddresses/out").await;
+    let prefix = azure.provide("publicIPPrefixes/out").await;
+    let identity =
+        |name| format!("{GROUP}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/{name}");
+    let steps = [
+        (None, json!({"managedOutboundIpCount": 2}), json!({"managedOutboundIPs": {"count": 2}})),
+        (
+            Some("one"),
+            json!({"outboundIps": [address]}),
+            json!({"outboundIPs": {"publicIPs": [{"id": address}]}}),
+        ),
+        (
+            Some("two"),
+            json!({"outboundIpPrefixes": [prefix], "idleTimeoutInMinutes": 10}),
+            json!({"outboundIPPrefixes": {"publicIPPrefixes": [{"id": prefix}]}, "idleTimeoutInMinutes": 10}),
+        ),
+        (None, json!({}), json!({"managedOutboundIPs": {"count": 1}, "idleTimeoutInMinutes": 30})),
+    ];
+    for (name, declared, held) in steps {
+        let mut settings = json!({"networkProfile": {"loadBalancerProfile": declared}});
+        if let Some(name) = name {
+            settings["userAssignedIdentity"] = identity(name).into();
+        }
+        system.converge(&declaring(settings, json!({}))).await;
+
+        let mut balancer =
+            json!({"managedOutboundIPs": null, "outboundIPs": null, "outboundIPPrefixes": null});
+        set(&mut balancer, held);
+        azure.assert_has(&cluster(), json!({"networkProfile": {"loadBalancerProfile": balancer}})).await;
+        let found = &azure.get(&cluster()).await["identity"];
+        assert_eq!(found["type"], if name.is_some() { "UserAssigned" } else { "SystemAssigned" });
+        let assigned =
+            found["userAssignedIdentities"].as_object().into_iter().flat_map(|all| all.keys().cloned());
+        assert_fits(&assigned.collect(), &name.map(identity).into_iter().collect());
+        system.assert_settled("shop").await;
+    }
+    system.finish().await;
+}

@@ -1,0 +1,123 @@
+//! Subnets' attachments, a vnet's DNS servers, and peerings.
+
+use lazuli_tests::{manifest::*, *};
+use serde_json::{Value, json};
+
+const NODES: &str = "virtualNetworks/main/subnets/nodes";
+
+#[tokio::test]
+async fn attachments_and_dns_servers_are_made_repaired_changed_and_cleared_while_others_stay() {
+    let system = System::with(&[COORDINATOR, NETWORK]).await;
+    let (azure, nodes) = (&system.azure, subnet("nodes"));
+    let their_endpoint = json!({"service": "Microsoft.KeyVault"});
+    let rounds = [
+        ("one", "Microsoft.Storage", "Microsoft.Web/serverFarms", ["10.0.0.4", "10.0.0.5"]),
+        ("two", "Microsoft.Sql", "Microsoft.App/environments", ["10.0.0.5", "10.0.0.4"]),
+    ];
+    for (round, endpoint, delegation, servers) in rounds {
+        let group = azure.provide(&format!("networkSecurityGroups/{round}")).await;
+        let routes = azure.provide(&format!("routeTables/{round}")).await;
+        let gateway = azure.provide(&format!("natGateways/{round}")).await;
+        let mut manifest = with_nics(&[]);
+        let network = &mut manifest["spec"]["virtualNetworks"][0];
+        network["dnsServers"] = json!(servers);
+        let fields = json!({
+            "networkSecurityGroup": group, "routeTable": routes, "natGateway": gateway,
+            "serviceEndpoints": [endpoint], "delegations": [delegation],
+        });
+        set(&mut network["subnets"][0], fields);
+        system.converge(&manifest).await;
+
+        if round == "one" {
+            azure.assert_has(&nodes, json!({"serviceEndpoints": [{"service": endpoint}]})).await;
+            azure.edit(&nodes, json!({"routeTable": null, "serviceEndpoints": [their_endpoint]})).await;
+            azure.edit(&vnet("main"), json!({"dhcpOptions": {"dnsServers": ["10.9.9.9"]}})).await;
+            system.resync("shop").await;
+            system.drift_reported("shop", NODES, "routeTable", Value::Null, json!({"id": routes})).await;
+            system
+                .drift_reported(
+                    "shop",
+                    "virtualNetworks/main",
+                    "dnsServers",
+                    json!(["10.9.9.9"]),
+                    json!(servers),
+                )
+                .await;
+            system.ready("shop").await;
+        }
+        let attached = json!({
+            "networkSecurityGroup": {"id": group}, "routeTable": {"id": routes}, "natGateway": {"id": gateway},
+            "serviceEndpoints": [{"service": endpoint}, their_endpoint],
+            "delegations": [{"properties": {"serviceName": delegation}}],
+        });
+        azure.assert_has(&nodes, attached).await;
+        assert_eq!(azure.properties(&vnet("main")).await["dhcpOptions"]["dnsServers"], json!(servers));
+        system.assert_settled("shop").await;
+    }
+
+    system.converge(&with_nics(&[])).await;
+    let bare = json!({
+        "networkSecurityGroup": null, "routeTable": null, "natGateway": null,
+        "serviceEndpoints": [their_endpoint], "delegations": null,
+    });
+    azure.assert_has(&nodes, bare).await;
+    azure.assert_has(&vnet("main"), json!({"dhcpOptions": {"dnsServers": null}})).await;
+    system.assert_settled("shop").await;
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn a_peering_across_subscriptions_is_kept_as_declared_and_says_when_it_is_cut_off() {
+    const OUT: &str = "virtualNetworks/main/peerings/hub";
+    const BACK: &str = "virtualNetworks/hub/peerings/shop";
+    const ELSEWHERE: &str = "99999999-9999-9999-9999-999999999999";
+    let system = System::with(&[COORDINATOR, NETWORK]).await;
+    let azure = &system.azure;
+    let hub = format!(
+        "/subscriptions/{ELSEWHERE}/resourceGroups/hub-rg/providers/Microsoft.Network/virtualNetworks/hub"
+    );
+    let space = json!({"addressSpace": {"addressPrefixes": ["10.0.0.0/20"]}});
+    azure.put(&hub, json!({"location": "westeurope", "properties": space})).await;
+    let out = format!("{}/virtualNetworkPeerings/hub", vnet("main"));
+    let back = format!("{hub}/virtualNetworkPeerings/shop");
+    let peered = |fields: Value| {
+        let mut manifest = with_nics(&[]);
+        let networks = &mut manifest["spec"]["virtualNetworks"];
+        networks[0]["peerings"] = json!([{"name": "hub", "remoteVirtualNetwork": "hub"}]);
+        set(&mut networks[0]["peerings"][0], fields);
+        let theirs = json!({
+            "name": "hub", "existing": true, "subscriptionId": ELSEWHERE, "resourceGroup": "hub-rg",
+            "peerings": [{"name": "shop", "remoteVirtualNetwork": "main"}],
+        });
+        push(networks, theirs);
+        manifest
+    };
+
+    let mut flags = json!({"allowForwardedTraffic": true, "allowGatewayTransit": true, "allowVirtualNetworkAccess": false});
+    system.converge(&peered(flags.clone())).await;
+    azure.edit(&out, json!({"allowForwardedTraffic": false})).await;
+    system.reconcile("shop").await;
+    system.drift_reported("shop", OUT, "allowForwardedTraffic", json!(false), json!(true)).await;
+    system.ready("shop").await;
+    set(&mut flags, json!({"peeringState": "Connected", "remoteVirtualNetwork": {"id": hub}}));
+    azure.assert_has(&out, flags).await;
+    system.converge(&peered(json!({}))).await;
+    let defaults = json!({"allowForwardedTraffic": false, "allowGatewayTransit": false, "allowVirtualNetworkAccess": true});
+    azure.assert_has(&out, defaults).await;
+
+    azure.remove(&back).await;
+    system.reconcile("shop").await;
+    assert!(system.until_reason("shop", OUT, "Disconnected").await.is("Stalled"));
+    system.until_reason("shop", BACK, "Failed").await;
+    azure.remove(&out).await;
+    system.reconcile("shop").await;
+    system.ready("shop").await;
+    for id in [&out, &back] {
+        azure.assert_has(id, json!({"peeringState": "Connected"})).await;
+    }
+
+    system.converge(&with_nics(&[])).await;
+    assert!(azure.find(&out).await.is_null() && azure.find(&back).await.is_null());
+    assert!(azure.log().await.writes_to(&hub).is_empty());
+    system.finish().await;
+}
