@@ -156,3 +156,36 @@ async fn a_new_identity_or_outbound_source_takes_the_place_of_the_old() {
     }
     system.finish().await;
 }
+
+#[tokio::test]
+async fn a_pools_fixed_fields_arrive_and_a_difference_in_one_is_reported_not_fought() {
+    let system = System::with(&[COORDINATOR, NETWORK, CLUSTER]).await;
+    let (azure, id, path) = (&system.azure, pool("spot"), format!("{PATH}/agentPools/spot"));
+    let prefix = azure.provide("publicIPPrefixes/nodes").await;
+    let mut manifest = with_cluster();
+    let spot = json!({
+        "name": "spot", "vmSize": "Standard_D4s_v5", "scaleSetPriority": "Spot", "maxPods": 50,
+        "osDiskSizeGb": 64, "osDiskType": "Managed", "availabilityZones": ["2", "1"], "enableUltraSsd": true,
+        "enableNodePublicIp": true, "nodePublicIpPrefix": prefix,
+        "kubeletConfig": {"failSwapOn": false, "containerLogMaxSizeMb": 20},
+        "linuxOsConfig": {"swapFileSizeMb": 512, "sysctls": {"vmMaxMapCount": "262144"}},
+    });
+    push(&mut manifest["spec"]["managedClusters"][0]["agentPools"], spot);
+    system.converge(&manifest).await;
+    let held = json!({
+        "scaleSetPriority": "Spot", "maxPods": 50,
+        "osDiskSizeGB": 64, "osDiskType": "Managed", "availabilityZones": ["1", "2"], "enableUltraSSD": true,
+        "enableNodePublicIP": true, "nodePublicIPPrefixID": prefix,
+        "kubeletConfig": {"failSwapOn": false, "containerLogMaxSizeMB": 20},
+        "linuxOSConfig": {"swapFileSizeMB": 512, "sysctls": {"vmMaxMapCount": 262_144}},
+    });
+    azure.assert_has(&id, held).await;
+    system.assert_settled("shop").await;
+
+    azure.edit(&id, json!({"maxPods": 60})).await;
+    system.reconcile("shop").await;
+    let stack = system.until_reason("shop", &path, "Mismatch").await;
+    assert!(stack.is("Stalled") && text(&stack.item(&path)["message"]).contains("maxPods"), "{stack:?}");
+    assert!(azure.log().await.writes().is_empty());
+    system.finish().await;
+}

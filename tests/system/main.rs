@@ -1,7 +1,7 @@
 //! Lazuli's promises, checked against its real processes. They are one binary, so that the harness
 //! is linked and the programs are built once.
 
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod actors;
 mod api;

@@ -38,6 +38,7 @@ pub fn recordings(test: &str) -> Option<Vec<(String, Vec<Exchange>)>> {
 
 /// Past the test harness, which hides what a passing test prints.
 pub fn say(line: &str) {
+    #[expect(clippy::explicit_write, reason = "the test runner would capture `eprintln!`")]
     writeln!(std::io::stderr(), "{line}").unwrap();
 }
 
