@@ -7,7 +7,8 @@ from harness.lazuli import lazuli_up
 from harness.readback import read_stack
 from harness.sdk import LOCATION, Sdk
 from harness.simulator import simulating
-from harness.stack import ELSEWHERE, revisions
+from harness.stack import revisions
+from harness.stack.common import ELSEWHERE, provide
 from harness.writes import apply_and_watch
 
 
@@ -33,6 +34,11 @@ def sdk(simulator):
     return sdk
 
 
+def inventory(*sdks):
+    lists = [part.list() for sdk in sdks for part in (sdk.resource.resource_groups, sdk.resource.resources)]
+    return {found.id: found.tags for listed in lists for found in listed}
+
+
 @pytest.fixture(scope="session")
 def history(tmp_path_factory):
     """One stack's whole life under Lazuli, run once: what it sent, and what the SDK saw at each revision."""
@@ -40,7 +46,8 @@ def history(tmp_path_factory):
     with simulating(folder) as simulator, lazuli_up(simulator, folder) as lazuli:
         home, far = Sdk(simulator), Sdk(simulator, ELSEWHERE["subscriptionId"])
         far.resource.resource_groups.create_or_update(ELSEWHERE["resourceGroup"], {"location": LOCATION})
-        history = SimpleNamespace(writes=[], items={})
+        provide(simulator)
+        history = SimpleNamespace(writes=[], items={}, provided=inventory(home, far))
         for name, spec in revisions():
             history.writes += apply_and_watch(lazuli, simulator, spec)
             history.items[name] = read_stack(simulator, spec)
@@ -57,7 +64,7 @@ def history(tmp_path_factory):
         history.records = list(home.dns.record_sets.list("shop", "shop.internal"))
 
         lazuli.run("delete", "shop", "--wait")
-        history.left = [*home.resource.resource_groups.list(), *far.resource.resources.list()]
+        history.left = inventory(home, far)
         history.requests = simulator.requests()
         history.breaches = simulator.take_breaches()
     return history

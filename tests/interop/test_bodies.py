@@ -93,3 +93,9 @@ def test_an_update_declares_what_it_changes_adds_and_leaves_out():
     }
     new = {"etag": "1", "added": None, "list": [{"name": "a", "id": "x", "n": 2}, {"name": "b"}]}
     assert changes(old, new) == {"gone": None, "added": None, "list": [{"n": 2}, {"name": "b"}]}
+
+
+def test_an_identity_of_another_type_is_declared_whole():
+    old = {"type": "SystemAssigned", "principalId": "p", "tenantId": "t"}
+    new = {"type": "UserAssigned", "principalId": "p"}
+    assert changes(old, new) == new

@@ -3,11 +3,67 @@
 import pytest
 
 from harness.models import MODELS, fields
-from harness.schema import defined, used
+from harness.readback import as_declared
+from harness.schema import MESSAGES, defined, used
 from harness.stack import FULL, revisions
+from harness.stack.dns import AKS_ZONE
 
 # These steer Lazuli, and put nothing of their own in a request.
 STEERING = {"managementPolicies", "paused", "existing", "adopt", "protect", "dependsOn", "ignore"}
+RECORDS = FULL["privateDnsZones"][0]["records"]
+
+DETACHED = {"publicIpAddress": None, "loadBalancerBackendPools": [], "loadBalancerNatRules": []}
+CLEARED = {
+    "virtualNetworks/main": {"dnsServers": []},
+    "virtualNetworks/main/subnets/spare": {
+        "networkSecurityGroup": None,
+        "routeTable": None,
+        "natGateway": None,
+        "serviceEndpoints": [],
+        "delegations": [],
+    },
+    "virtualNetworks/main/peerings/far": {
+        "allowVirtualNetworkAccess": True,
+        "allowForwardedTraffic": False,
+        "allowGatewayTransit": False,
+    },
+    "virtualNetworks/far/peerings/main": {"useRemoteGateways": False},
+    "networkInterfaces/bastion": {
+        "privateIpAddress": None,
+        "dnsServers": [],
+        "enableIpForwarding": False,
+        "acceleratedNetworking": False,
+    },
+    "networkInterfaces/web": {
+        **DETACHED,
+        "networkSecurityGroup": None,
+        "ipConfigurations": [{**DETACHED, "privateIpAddress": None}, {"name": "six"}],
+    },
+    "privateDnsZones/shop.internal/links/main": {"registrationEnabled": False},
+    f"privateDnsZones/{AKS_ZONE}/links/main": {"resolutionPolicy": "Default"},
+    "managedClusters/shop": {
+        "tier": "Free",
+        "authorizedIpRanges": [],
+        "addons": {"azurepolicy": {"enabled": False}, "azureKeyvaultSecretsProvider": {"enabled": False}},
+        "autoScalerProfile": {"expander": "random", "scan-interval": "10s"},
+        "upgradeChannel": "none",
+        "workloadIdentity": False,
+        "networkProfile": {
+            "loadBalancerProfile": {
+                "managedOutboundIpCount": 1,
+                "allocatedOutboundPorts": 0,
+                "idleTimeoutInMinutes": 30,
+            }
+        },
+    },
+    "managedClusters/shop/agentPools/work": {"autoScaling": None, "nodeLabels": {}, "nodeTaints": []},
+    "managedClusters/inner": {
+        "disableLocalAccounts": False,
+        "entraId": {"adminGroupObjectIds": [], "azureRbac": False},
+        "networkProfile": {"loadBalancerProfile": {"managedOutboundIpCount": 1, "outboundIps": []}},
+    },
+    "managedClusters/far": {"identityType": "SystemAssigned", "userAssignedIdentity": ""},
+}
 
 
 def test_the_stack_uses_every_field_that_reaches_azure():
@@ -18,25 +74,35 @@ def test_the_stack_uses_every_field_that_reaches_azure():
     assert {field.is_read_only for name, field in zone.items() if name.startswith("properties.")} == {True}
 
 
+def test_the_stack_uses_every_type_of_record():
+    assert {record["type"] for record in RECORDS} == set(MESSAGES["RecordSet"]["type"].choices)
+
+
 @pytest.mark.parametrize("revision", [name for name, _ in revisions()])
 def test_every_declared_value_is_read_back(history, revision):
-    items = history.items[revision]
-    seen = {path: {name: seen[name] for name in declared} for path, (declared, seen) in items.items()}
-    assert seen == {path: declared for path, (declared, _) in items.items()}
+    differences = [
+        f"{path}: {name} is {value!r}, not {declared[name]!r}"
+        for path, (declared, seen) in history.items[revision].items()
+        for name, value in as_declared(seen, declared).items()
+        if value != declared[name]
+    ]
+    assert differences == []
 
 
-def test_removed_fields_are_cleared(history):
-    items = history.items["parents cleared"]
-    _, nic = items["networkInterfaces/bastion"]
-    assert (nic["privateIpAddress"], nic["dnsServers"]) == (None, [])
-    assert (nic["enableIpForwarding"], nic["acceleratedNetworking"]) == (False, False)
-    _, pool = items["managedClusters/shop/work"]
-    assert pool["autoScaling"] is None
+@pytest.mark.parametrize("path", CLEARED)
+def test_removed_fields_are_cleared(history, path):
+    _, seen = history.items["parents cleared"][path]
+    assert as_declared(seen, CLEARED[path]) == CLEARED[path]
+
+
+def test_both_directions_make_a_connected_peering(history):
+    peerings = [seen for path, (_, seen) in history.items["created"].items() if "/peerings/" in path]
+    assert [peering["peeringState"] for peering in peerings] == ["Connected", "Connected"]
 
 
 def test_the_zone_lists_the_declared_records_and_its_soa(history):
     listed = sorted(record.id.partition("shop.internal/")[2] for record in history.records)
-    assert listed == ["A/bastion", "A/db", "AAAA/db", "SOA/@"]
+    assert listed == sorted(["SOA/@", *(f"{record['type']}/{record['name']}" for record in RECORDS)])
 
 
 def test_kubeconfigs_are_those_that_the_sdk_gets(history):
@@ -44,8 +110,8 @@ def test_kubeconfigs_are_those_that_the_sdk_gets(history):
     assert history.kubeconfigs == expected
 
 
-def test_deleting_the_stack_leaves_nothing(history):
-    assert history.left == []
+def test_deleting_the_stack_leaves_only_what_others_provided(history):
+    assert history.left == history.provided
 
 
 def test_lazuli_breaks_no_rule(history):

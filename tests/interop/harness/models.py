@@ -18,11 +18,11 @@ MODELS: dict[str, Any] = {
     "resourcegroups": resource.ResourceGroup,
     "virtualnetworks": network.VirtualNetwork,
     "subnets": network.Subnet,
+    "virtualnetworkpeerings": network.VirtualNetworkPeering,
     "networkinterfaces": network.NetworkInterface,
     "privatednszones": dns.PrivateZone,
     "virtualnetworklinks": dns.VirtualNetworkLink,
-    "a": dns.RecordSet,
-    "aaaa": dns.RecordSet,
+    **dict.fromkeys(["a", "aaaa", "cname", "mx", "ptr", "srv", "txt"], dns.RecordSet),
     "managedclusters": aks.ManagedCluster,
     "agentpools": aks.AgentPool,
 }

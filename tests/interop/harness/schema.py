@@ -2,36 +2,61 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 PROTO = Path(__file__).parents[3] / "proto/lazuli/v1/manifest.proto"
 
+TEXT = r'"(?:[^"\\]|\\.)*"'
+FIELD = re.compile(
+    r"(?:optional |repeated )?(?:map<\w+, (?P<entry>[\w.]+)>|(?P<kind>[\w.]+)) (?P<name>\w+) = \d+"
+    rf"(?: \[(?P<options>(?:{TEXT}|[^\]\"])*)\])?;\s*"
+)
 
-def messages() -> dict[str, dict[str, str]]:
-    """Each message's fields by JSON name, with their types."""
-    text = re.sub(r"//.*", "", PROTO.read_text())
-    found: dict[str, dict[str, str]] = {}
+
+@dataclass(frozen=True)
+class Field:
+    kind: str
+    is_map: bool
+    choices: list[str]
+
+
+def camel(name: str) -> str:
+    return re.sub(r"_(.)", lambda match: match[1].upper(), name)
+
+
+def messages(proto: str) -> dict[str, dict[str, Field]]:
+    """Each message's fields by JSON name. Anything else in a message is an error, so that none is missed."""
+    text = re.sub(rf"({TEXT})|//.*", r"\1", proto)
+    found: dict[str, dict[str, Field]] = {}
     for message, body in re.findall(r"^message (\w+) \{(.*?)^\}", text, re.MULTILINE | re.DOTALL):
-        declared = re.findall(r"(\S+)\s+(\w+)\s*=\s*\d+", body)
-        found[message] = {re.sub(r"_(.)", lambda m: m[1].upper(), name): kind for kind, name in declared}
+        if rest := FIELD.sub("", body).strip():
+            raise ValueError(f"not a field of {message}: {rest}")
+        found[message] = {camel(match["name"]): field(match) for match in FIELD.finditer(body)}
     return found
 
 
-MESSAGES = messages()
+def field(match: re.Match[str]) -> Field:
+    choices = re.search(r'choices: "(.*?)"', match["options"] or "")
+    return Field(match["entry"] or match["kind"], bool(match["entry"]), choices[1].split() if choices else [])
+
+
+MESSAGES = messages(PROTO.read_text())
 
 
 def defined(message: str) -> Iterator[str]:
-    for name, kind in MESSAGES[message].items():
+    for name, declared in MESSAGES[message].items():
         yield f"{message}.{name}"
-        if kind in MESSAGES:
-            yield from defined(kind)
+        if declared.kind in MESSAGES:
+            yield from defined(declared.kind)
 
 
 def used(message: str, value: dict[str, Any]) -> Iterator[str]:
     for name, inner in value.items():
         if inner not in ("", [], {}):
             yield f"{message}.{name}"
-        if (kind := MESSAGES[message][name]) in MESSAGES:
-            for entry in inner if isinstance(inner, list) else [inner]:
-                yield from used(kind, entry)
+        if (declared := MESSAGES[message][name]).kind in MESSAGES:
+            entries = inner.values() if declared.is_map else inner if isinstance(inner, list) else [inner]
+            for entry in entries:
+                yield from used(declared.kind, entry)

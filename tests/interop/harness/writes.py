@@ -36,6 +36,9 @@ def apply_and_watch(lazuli: Lazuli, simulator: Simulator, spec: dict[str, Any]) 
 def changes(old: Any, new: Any) -> Any:
     """An update echoes what it read, read-only fields too. This is the rest; what it left out is null."""
     if isinstance(old, dict) and isinstance(new, dict):
+        # An identity of another type echoes nothing of the old one, so all of it is declared.
+        if {old.get("type"), new.get("type")} == {"SystemAssigned", "UserAssigned"}:
+            return new
         # Lazuli never sends a provisioningState back, which clears nothing.
         left_out = {key: None for key in old if key not in new and key != "provisioningState"}
         differing = {

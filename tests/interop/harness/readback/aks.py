@@ -1,0 +1,148 @@
+"""Clusters and pools."""
+
+from typing import Any
+
+from ..models import fields
+from ..stack.common import Spec
+from .common import Place, Readings, attributes, common, ids, placed, tags
+
+
+def cluster(place: Place, item: Spec) -> Readings:
+    client = place.sdk.aks
+    model = client.managed_clusters.get(place.group, item["name"])
+    place.references.sources[model.private_fqdn or model.fqdn] = f"managedClusters/{model.name}"
+    seen = settings(model) | identities(model) | access(place, model.api_server_access_profile)
+    yield "", place.located(item, "agentPools"), placed(model, item) | seen
+    for child in item["agentPools"]:
+        found = client.agent_pools.get(place.group, model.name, child["name"])
+        yield f"/agentPools/{found.name}", child, common(found, child) | pool(place, found)
+
+
+def settings(model: Any) -> Spec:
+    addons = (model.addon_profiles or {}).items()
+    keys = model.linux_profile.ssh.public_keys if model.linux_profile else []
+    return attributes(model, "dns_prefix", "node_resource_group") | {
+        "kubernetesVersion": minor(model.current_kubernetes_version),
+        "tier": model.sku.tier,
+        "networkProfile": network(model.network_profile),
+        "addons": {name: attributes(addon, "enabled", "config") for name, addon in addons},
+        "autoScalerProfile": by_wire_name(model.auto_scaler_profile),
+        "upgradeChannel": inside(model, "auto_upgrade_profile", "upgrade_channel"),
+        "sshPublicKey": "\n".join(key.key_data for key in keys),
+        "powerState": model.power_state.code,
+    }
+
+
+def identities(model: Any) -> Spec:
+    kubelet = (model.identity_profile or {}).get("kubeletidentity")
+    return {
+        "identityType": model.identity.type,
+        "userAssignedIdentity": ",".join(model.identity.user_assigned_identities or {}),
+        "kubeletIdentity": attributes(kubelet, "resource_id", "client_id", "object_id"),
+        "entraId": entra(model.aad_profile) if inside(model, "aad_profile", "managed") else None,
+        "disableLocalAccounts": model.disable_local_accounts,
+        "oidcIssuer": inside(model, "oidc_issuer_profile", "enabled"),
+        "workloadIdentity": inside(model, "security_profile", "workload_identity", "enabled"),
+    }
+
+
+def entra(profile: Any) -> Spec:
+    return {"adminGroupObjectIds": profile.admin_group_object_i_ds, "azureRbac": profile.enable_azure_rbac}
+
+
+def access(place: Place, profile: Any) -> Spec:
+    return {
+        "private": inside(profile, "enable_private_cluster"),
+        "privateDnsZone": place.references.name(inside(profile, "private_dns_zone")),
+        "publicFqdn": inside(profile, "enable_private_cluster_public_fqdn"),
+        "authorizedIpRanges": inside(profile, "authorized_ip_ranges") or [],
+    }
+
+
+def network(profile: Any) -> Spec:
+    balancer = profile.load_balancer_profile
+    outbound = attributes(balancer, "allocated_outbound_ports", "idle_timeout_in_minutes") | {
+        "managedOutboundIpCount": inside(balancer, "managed_outbound_i_ps", "count"),
+        "outboundIps": ids(inside(balancer, "outbound_i_ps", "public_i_ps")),
+        "outboundIpPrefixes": ids(inside(balancer, "outbound_ip_prefixes", "public_ip_prefixes")),
+    }
+    return attributes(
+        profile,
+        "network_plugin",
+        "network_plugin_mode",
+        "network_policy",
+        "network_dataplane",
+        "pod_cidr",
+        "service_cidr",
+        "dns_service_ip",
+        "outbound_type",
+        "load_balancer_sku",
+    ) | {"loadBalancerProfile": outbound}
+
+
+def pool(place: Place, model: Any) -> Spec:
+    return attributes(
+        model,
+        "mode",
+        "vm_size",
+        "count",
+        "os_type",
+        "os_disk_size_gb",
+        "os_disk_type",
+        "max_pods",
+        "availability_zones",
+        "enable_ultra_ssd",
+        "enable_node_public_ip",
+        "scale_set_priority",
+        "kubelet_disk_type",
+    ) | {
+        "subnet": place.references.name(model.vnet_subnet_id),
+        "autoScaling": attributes(model, "min_count", "max_count") if model.enable_auto_scaling else None,
+        "kubernetesVersion": minor(model.current_orchestrator_version),
+        "nodeLabels": model.node_labels or {},
+        "nodeTaints": model.node_taints or [],
+        "nodePublicIpPrefix": model.node_public_ip_prefix_id,
+        "kubeletConfig": kubelet_config(model.kubelet_config),
+        "linuxOsConfig": linux_os_config(model.linux_os_config),
+        "tags": tags(model),
+    }
+
+
+def kubelet_config(config: Any) -> Spec:
+    return attributes(
+        config,
+        "cpu_manager_policy",
+        "cpu_cfs_quota",
+        "cpu_cfs_quota_period",
+        "image_gc_high_threshold",
+        "image_gc_low_threshold",
+        "topology_manager_policy",
+        "allowed_unsafe_sysctls",
+        "fail_swap_on",
+        "container_log_max_size_mb",
+        "container_log_max_files",
+        "pod_max_pids",
+    )
+
+
+def linux_os_config(config: Any) -> Spec:
+    sysctls = by_wire_name(inside(config, "sysctls"))
+    return attributes(
+        config, "swap_file_size_mb", "transparent_huge_page_enabled", "transparent_huge_page_defrag"
+    ) | {"sysctls": {name: str(value).lower() for name, value in sysctls.items()}}
+
+
+def by_wire_name(model: Any) -> Spec:
+    known = fields(type(model)) if model else {}
+    values = {name: getattr(model, field.attribute) for name, field in known.items()}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def inside(model: Any, *names: str) -> Any:
+    for name in names:
+        model = model and getattr(model, name)
+    return model
+
+
+def minor(version: str) -> str:
+    return version.rpartition(".")[0]
