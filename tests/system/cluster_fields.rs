@@ -71,10 +71,8 @@ async fn settings_are_made_repaired_changed_and_cleared_while_others_stay() {
             "securityProfile": {"workloadIdentity": {"enabled": true}},
         });
         azure.assert_has(&id, held).await;
-        // The simulator keeps an add-on's omitted settings, so only the write shows that one was dropped.
-        let log = azure.log().await;
-        let sent = &log.first("PUT", &id).body["properties"]["addonProfiles"]["azureKeyvaultSecretsProvider"];
-        assert_eq!((&sent["enabled"], &sent["config"]), (&json!(true), &json!({round: "x"})));
+        let config = if round == "one" { json!({"one": "x"}) } else { json!({"one": "", "two": "x"}) };
+        azure.assert_has(&id, json!({"addonProfiles": {"azureKeyvaultSecretsProvider": {"enabled": true, "config": config}}})).await;
         assert_eq!(azure.properties(&pool).await["nodeLabels"], json!({round: "x", "theirs": "x"}));
         azure.assert_has(&pool, json!({"nodeTaints": [taint, "theirs=x:NoSchedule"]})).await;
         system.assert_settled("shop").await;
@@ -96,7 +94,7 @@ async fn settings_are_made_repaired_changed_and_cleared_while_others_stay() {
         "apiServerAccessProfile": {"authorizedIPRanges": null},
         "autoUpgradeProfile": {"upgradeChannel": "none"},
         "autoScalerProfile": {"scan-interval": "10s"},
-        "aadProfile": {"managed": true, "enableAzureRBAC": false, "adminGroupObjectIDs": null},
+        "aadProfile": {"managed": true, "enableAzureRBAC": true, "adminGroupObjectIDs": [ADMINS]},
         "disableLocalAccounts": false,
         "oidcIssuerProfile": {"enabled": true},
         "securityProfile": {"workloadIdentity": {"enabled": false}},
@@ -187,5 +185,20 @@ async fn a_pools_fixed_fields_arrive_and_a_difference_in_one_is_reported_not_fou
     let stack = system.until_reason("shop", &path, "Mismatch").await;
     assert!(stack.is("Stalled") && text(&stack.item(&path)["message"]).contains("maxPods"), "{stack:?}");
     assert!(azure.log().await.writes().is_empty());
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn an_edited_taint_is_replaced_and_somebody_elses_autoscaler_is_not_fought() {
+    let system = System::with(&[COORDINATOR, NETWORK, CLUSTER]).await;
+    system.converge(&declaring(json!({}), json!({"nodeTaints": ["a=b:PreferNoSchedule"]}))).await;
+    let scaling = json!({"enableAutoScaling": true, "minCount": 4, "maxCount": 9, "count": 6});
+    system.azure.edit(&pool("system"), scaling.clone()).await;
+    system.azure.edit(&pool("system"), json!({"nodeTaints": ["a=c:PreferNoSchedule"]})).await;
+
+    system.resync("shop").await;
+    system.ready("shop").await;
+    system.azure.assert_has(&pool("system"), scaling).await;
+    assert_eq!(system.azure.properties(&pool("system")).await["nodeTaints"], json!(["a=b:PreferNoSchedule"]));
     system.finish().await;
 }

@@ -111,3 +111,39 @@ async fn depends_on_orders_creation_and_deletion() {
     log.assert_order(("DELETE", &nic("a")), ("DELETE", &zone()));
     system.finish().await;
 }
+
+#[tokio::test]
+async fn a_healthy_stack_that_is_only_observed_stays_ready_and_a_lost_mark_is_reported() {
+    let system = System::start().await;
+    let mut manifest = with_nics(&[]);
+    system.converge(&manifest).await;
+    manifest["spec"]["managementPolicies"] = json!(["Observe"]);
+    assert!(system.converge(&manifest).await.is("Synced"));
+
+    system.azure.patch(&vnet("main"), json!({"tags": null})).await;
+    let stack = system.resync("shop").await;
+    assert_eq!(stack.item("virtualNetworks/main")["lastDrift"]["fields"][0]["field"], "owner mark");
+    assert_eq!(stack.phase("virtualNetworks/main"), "Unmanaged");
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn the_primary_configuration_is_put_back_when_somebody_promotes_another() {
+    let system = System::start().await;
+    system
+        .converge(&with_nic(json!({"ipConfigurations": [{"name": "b", "privateIpAddress": "10.20.0.20"}]})))
+        .await;
+    let mut configurations = system.azure.properties(&nic("a")).await["ipConfigurations"].take();
+    configurations[0]["properties"]["primary"] = false.into();
+    configurations[1]["properties"]["primary"] = true.into();
+    system.azure.edit(&nic("a"), json!({"ipConfigurations": configurations})).await;
+
+    system.resync("shop").await;
+    system.ready("shop").await;
+    let expected = json!([
+        {"name": "pipConfig", "properties": {"primary": true}},
+        {"name": "b", "properties": {"primary": false, "privateIPAllocationMethod": "Static"}},
+    ]);
+    system.azure.assert_has(&nic("a"), json!({"ipConfigurations": expected})).await;
+    system.finish().await;
+}

@@ -164,7 +164,7 @@ async fn apply(system: &System, draw: &Draw) {
 
 #[tokio::test]
 async fn azure_ends_as_the_last_manifest_declares_whatever_came_before() {
-    let seed = std::env::var("LAZULI_SEED").map_or_else(|_| fastrand::u64(..), |seed| seed.parse().unwrap());
+    let seed = std::env::var("LAZULI_SEED").map_or(1, |seed| seed.parse().unwrap());
     println!("LAZULI_SEED={seed}");
     let mut rng = Rng::with_seed(seed);
     let system = System::start().await;

@@ -61,7 +61,8 @@ const FIELDS: &[Field] = &[
     Field::switch("entraId.azureRbac", "properties/aadProfile/enableAzureRBAC"),
     Field::switch("disableLocalAccounts", "properties/disableLocalAccounts"),
     Field::switch("addons.*.enabled", "properties/addonProfiles/*/enabled"),
-    Field::attachment("addons.*.config.*", "properties/addonProfiles/*/config/*"),
+    Field::new("addons.*.config.*", "properties/addonProfiles/*/config/*", Compare::Loose)
+        .removed(Removal::Reset("\"\"")),
     Field::new("autoScalerProfile.*", "properties/autoScalerProfile/*", Compare::Loose)
         .removed(Removal::ResetEach(aks::AUTOSCALER)),
     Field::new(
@@ -72,6 +73,10 @@ const FIELDS: &[Field] = &[
     .removed(Removal::Reset("\"none\"")),
     Field::new("oidcIssuer", "properties/oidcIssuerProfile/enabled", Compare::Exact),
     Field::switch("workloadIdentity", "properties/securityProfile/workloadIdentity/enabled"),
+    Field::new("httpProxy.httpProxy", "properties/httpProxyConfig/httpProxy", Compare::Loose),
+    Field::new("httpProxy.httpsProxy", "properties/httpProxyConfig/httpsProxy", Compare::Loose),
+    Field::attachment("httpProxy.noProxy", "properties/httpProxyConfig/noProxy/[]"),
+    Field::new("httpProxy.trustedCa", "properties/httpProxyConfig/trustedCa", Compare::Exact),
     Field::new("sshPublicKey", "properties/linuxProfile/ssh/publicKeys", Compare::Loose),
     network!("networkPlugin", "networkPlugin", Loose),
     network!("networkPluginMode", "networkPluginMode", Loose),
@@ -131,6 +136,7 @@ pub(crate) fn declare(item: &Item, found: &Found, cluster: &ManagedCluster) -> D
                 "enableAzureRBAC": entra.azure_rbac,
                 "adminGroupObjectIDs": entra.admin_group_object_ids,
             })),
+            "httpProxyConfig": cluster.http_proxy.as_ref().map(lazuli_api::to_json),
             "disableLocalAccounts": cluster.disable_local_accounts,
             "addonProfiles": addons(cluster),
             "autoScalerProfile": cluster.auto_scaler_profile,
@@ -151,7 +157,9 @@ pub(crate) fn declare(item: &Item, found: &Found, cluster: &ManagedCluster) -> D
     if is_new {
         body["properties"]["agentPoolProfiles"] = founding_pools(item, found.is_retry).into();
     }
-    Declaration::new(item, found, body, FIELDS).amended(|live, body| {
+    // Entra ID cannot be turned off, and without its settings nobody could sign in.
+    let entra = cluster.entra_id.is_none().then_some("entraId");
+    Declaration::new(item, found, body, FIELDS).sparing(entra).amended(|live, body| {
         keep_one_identity(live, body);
         network::keep_one_outbound_source(live, body);
     })

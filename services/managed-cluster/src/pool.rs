@@ -43,9 +43,10 @@ const FIELDS: &[Field] = &[
 pub(crate) fn declare(item: &Item, found: &Found, pool: &AgentPool) -> Declaration {
     let scaling = pool.auto_scaling.unwrap_or_default();
     let is_pinned = !pool.kubernetes_version.is_empty();
-    // A stopped pool shows no nodes.
-    let owns_count =
-        found.resource.as_ref().is_none_or(|live| pool.auto_scaling.is_none() && !is_stopped(live));
+    // A stopped pool shows no nodes, and an autoscaler is not fought, whoever turned it on.
+    let owns_count = found.resource.as_ref().is_none_or(|live| {
+        pool.auto_scaling.is_none() && !is_stopped(live) && live["properties"]["enableAutoScaling"] != true
+    });
     let mut properties = sparse(json!({
         "mode": pool.mode,
         "vmSize": pool.vm_size,
@@ -76,7 +77,18 @@ pub(crate) fn declare(item: &Item, found: &Found, pool: &AgentPool) -> Declarati
     if found.resource.is_none() {
         fill_in_for_creation(&mut properties, found.parent.as_ref().unwrap_or(&Value::Null), is_pinned);
     }
-    Declaration::new(item, found, json!({"properties": properties}), FIELDS)
+    Declaration::new(item, found, json!({"properties": properties}), FIELDS).amended(drop_replaced_taints)
+}
+
+/// A node has one taint for each key and effect, so a declared one takes the place of another value.
+fn drop_replaced_taints(live: &Value, body: &mut Value) {
+    let before = live["properties"]["nodeTaints"].as_array().map_or(&[][..], Vec::as_slice);
+    let Some(taints) = body.pointer_mut("/properties/nodeTaints").and_then(Value::as_array_mut) else {
+        return;
+    };
+    let identity = |taint: &Value| aks::taint_identity(taint.as_str().unwrap_or_default());
+    let added: Vec<String> = taints.iter().filter(|taint| !before.contains(taint)).map(identity).collect();
+    taints.retain(|taint| !(before.contains(taint) && added.contains(&identity(taint))));
 }
 
 fn kubelet(config: &KubeletConfig) -> Value {

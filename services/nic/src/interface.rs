@@ -23,6 +23,7 @@ const FIELDS: &[Field] = &[
     Field::new("extendedLocation", "extendedLocation", Compare::Loose),
     Field::new("ipConfigurations.*", "properties/ipConfigurations/[name]", Compare::Present)
         .removed(Removal::Omit),
+    Field::new("ipConfigurations.*.primary", each!("primary"), Compare::Exact),
     Field::new("subnet", each!("subnet/id"), Compare::Loose),
     Field::new("ipConfigurations.*.ipVersion", each!("privateIPAddressVersion"), Compare::Loose),
     Field::new("ipConfigurations.*.privateIpAddress", each!("privateIPAddress"), Compare::Loose),
@@ -48,14 +49,13 @@ pub(crate) fn declare(
     accelerated: Option<bool>,
 ) -> Result<Declaration, Failure> {
     let live = found.resource.as_ref().unwrap_or(&Value::Null);
-    // An adopted NIC keeps the name that its primary configuration has.
-    let name = primary(live).and_then(|primary| primary["name"].as_str()).unwrap_or(PRIMARY_IP_CONFIGURATION);
+    let name = primary_name(item, nic, live);
     // One that is added to a NIC whose subnet is not declared joins the others.
     let joined = primary(live).and_then(|primary| primary["properties"]["subnet"]["id"].as_str());
     let subnet = given(&nic.subnet).or(joined.map(str::to_owned));
     let mut ip_configurations = vec![configuration(&nic.primary(name), true, &subnet, live)];
-    let others = nic.ip_configurations.iter().filter(|other| !other.name.eq_ignore_ascii_case(name));
-    ip_configurations.extend(others.map(|other| configuration(other, false, &subnet, live)));
+    ip_configurations
+        .extend(nic.ip_configurations.iter().map(|other| configuration(other, false, &subnet, live)));
 
     let model = NetworkInterface {
         resource: Resource { location: item.location(), ..Resource::default() },
@@ -80,7 +80,32 @@ pub(crate) fn declare(
     let body = serde_json::to_value(model).map_err(Failure::malformed)?;
     let declaration =
         Declaration::new(item, found, body, FIELDS).implying(format!("ipConfigurations.{name}."));
-    Ok(declaration.amended(drop_addresses_of_other_subnets))
+    Ok(declaration.amended(|live, body| {
+        keep_one_primary(live, body);
+        drop_addresses_of_other_subnets(live, body);
+    }))
+}
+
+/// An adopted NIC keeps the name that its primary configuration has, unless that is declared as another.
+fn primary_name<'a>(item: &Item, nic: &v1::NetworkInterface, live: &'a Value) -> &'a str {
+    let names = || primary(live).into_iter().chain(configurations(live)).filter_map(|it| it["name"].as_str());
+    let ours =
+        names().find(|name| name.eq_ignore_ascii_case(PRIMARY_IP_CONFIGURATION) && !item.rules.existing);
+    let is_free =
+        |name: &&str| !nic.ip_configurations.iter().any(|other| other.name.eq_ignore_ascii_case(name));
+    ours.or_else(|| names().find(is_free)).unwrap_or(PRIMARY_IP_CONFIGURATION)
+}
+
+/// When ours becomes the primary again, the one that somebody made primary steps down.
+fn keep_one_primary(live: &Value, body: &mut Value) {
+    let is_primary = |it: &Value| it["properties"]["primary"] == true;
+    let all = body.pointer_mut("/properties/ipConfigurations").and_then(Value::as_array_mut);
+    let primaries: Vec<&mut Value> = all.into_iter().flatten().filter(|it| is_primary(it)).collect();
+    if primaries.len() > 1 {
+        let former =
+            primaries.into_iter().filter(|it| primary(live).is_some_and(|was| was["name"] == it["name"]));
+        former.for_each(|it| it["properties"]["primary"] = false.into());
+    }
 }
 
 fn given(text: &str) -> Option<String> {
@@ -110,7 +135,8 @@ fn configuration(
     let pool = |id| BackendAddressPool { sub_resource: reference(id), ..Default::default() };
     let rule = |id| InboundNatRule { sub_resource: reference(id), ..Default::default() };
     let properties = NetworkInterfaceIpConfigurationPropertiesFormat {
-        primary: Some(is_primary),
+        // Azure may leave the flag off a NIC's only configuration.
+        primary: (!is_primary || configurations(live).len() != 1).then_some(is_primary),
         subnet: subnet.as_ref().map(|id| Subnet { sub_resource: reference(id), ..Subnet::default() }),
         private_ip_address: address,
         private_ip_allocation_method: method,

@@ -57,6 +57,12 @@ pub fn sysctl(name: &str, text: &str) -> Result<Value, &'static str> {
     }
 }
 
+/// A taint without its value.
+pub fn taint_identity(taint: &str) -> String {
+    let (pair, effect) = taint.rsplit_once(':').unwrap_or((taint, ""));
+    format!("{}:{effect}", pair.split('=').next().unwrap_or_default())
+}
+
 impl ManagedCluster {
     pub fn is_stopped(&self) -> bool {
         self.power_state == STOPPED

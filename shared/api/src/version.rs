@@ -18,6 +18,10 @@ impl KubernetesVersion {
         }
     }
 
+    pub fn minors_ahead_of(self, other: Self) -> u32 {
+        self.minor.saturating_sub(other.minor)
+    }
+
     /// Whether this is newer than every version that `other` stands for.
     pub fn is_beyond(self, other: Self) -> bool {
         self > Self { patch: other.patch.or(Some(u32::MAX)), ..other }

@@ -47,6 +47,16 @@ impl<'a> Reader<'a> {
                     Some((_, line)) => {
                         Position::new(line, 1).problem("not YAML: indent with spaces, not tabs")
                     }
+                    None if self
+                        .text
+                        .lines()
+                        .skip(cause.marker().line().saturating_sub(2))
+                        .take(2)
+                        .any(|line| line.contains('\u{a0}')) =>
+                    {
+                        position(cause.marker())
+                            .problem("not YAML: a no-break space (U+00A0) stands where a plain one must")
+                    }
                     None => position(cause.marker()).problem(format!("not YAML: {}", cause.info())),
                 })
             }

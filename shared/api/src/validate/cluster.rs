@@ -28,6 +28,14 @@ pub(super) fn cluster(
     cluster_network::profile(scope, graph, index, cluster);
     sign_in(scope, cluster);
     autoscaler(scope, cluster);
+    if let Some(proxy) = &cluster.http_proxy {
+        for (field, url) in
+            [("httpProxy.httpProxy", &proxy.http_proxy), ("httpProxy.httpsProxy", &proxy.https_proxy)]
+        {
+            let is_url = url.is_empty() || url.starts_with("http://") || url.starts_with("https://");
+            scope.refuse_if(!is_url, field, "must be a URL such as http://proxy.example.com:3128");
+        }
+    }
     for name in cluster.addons.keys() {
         scope.name(&format!("addons.{name}"), name, &names::PLAIN);
     }
@@ -74,6 +82,10 @@ fn combinations(scope: &mut Scope, cluster: &ManagedCluster) {
         ("disableLocalAccounts", cluster.disable_local_accounts(), "entraId", cluster.entra_id.is_some()),
         ("workloadIdentity", cluster.workload_identity(), "oidcIssuer: true", cluster.oidc_issuer()),
     ];
+    let has_no_admin =
+        cluster.entra_id.as_ref().is_some_and(|it| !it.azure_rbac() && it.admin_group_object_ids.is_empty());
+    let rule = "nobody could sign in; give `entraId` admin groups or `azureRbac: true`";
+    scope.refuse_if(has_no_admin && cluster.disable_local_accounts(), "disableLocalAccounts", rule);
     for (field, is_used, needed, is_there) in needs {
         scope.refuse_if(is_used && !is_there, field, &format!("needs `{needed}`"));
     }

@@ -23,6 +23,10 @@ pub(super) fn access(scope: &mut Scope, item: &Item, cluster: &ManagedCluster, l
         "authorizedIpRanges",
         "only for a cluster that is not private",
     );
+    let is_basic =
+        cluster.network_profile.as_ref().is_some_and(|profile| profile.load_balancer_sku == "basic");
+    let rule = "a private cluster, and authorizedIpRanges, need `standard`";
+    scope.refuse_if(is_basic && (has_ranges || cluster.private()), "networkProfile.loadBalancerSku", rule);
     let has_no_name = cluster.private_dns_zone == "None" && cluster.public_fqdn == Some(false);
     scope.refuse_if(
         has_no_name,

@@ -7,6 +7,7 @@ use crate::{
     v1::{AgentPool, inputs::Spec},
 };
 
+const MAX_MINORS_BEHIND: u32 = 3;
 const RESERVED_LABELS: &str = "kubernetes.azure.com";
 
 pub(super) fn pool(scope: &mut Scope, graph: &Graph, item: &Item, pool: &AgentPool) {
@@ -38,6 +39,14 @@ pub(super) fn pool(scope: &mut Scope, graph: &Graph, item: &Item, pool: &AgentPo
         scope
             .report("kubernetesVersion", format!("newer than its cluster's, {}", cluster.kubernetes_version));
     }
+    let lags = pinned
+        .zip(control)
+        .is_some_and(|(pinned, control)| control.minors_ahead_of(pinned) > MAX_MINORS_BEHIND);
+    scope.refuse_if(
+        lags && !pool.adopt && !pool.existing,
+        "kubernetesVersion",
+        "more than three minor versions behind its cluster's",
+    );
     let is_kubenet =
         cluster.network_profile.as_ref().is_some_and(|profile| profile.network_plugin == "kubenet");
     scope.refuse_if(
@@ -66,7 +75,10 @@ fn counts(scope: &mut Scope, pool: &AgentPool) {
 }
 
 fn kubernetes(scope: &mut Scope, pool: &AgentPool) {
-    scope.names("nodeTaints", &pool.node_taints, &names::TAINT);
+    scope.each("nodeTaints", &pool.node_taints, |taint| match (names::TAINT.allows)(taint) {
+        true => Ok(aks::taint_identity(taint)),
+        false => Err(format!("{taint:?} must be {}", names::TAINT.description)),
+    });
     for (key, value) in &pool.node_labels {
         let field = format!("nodeLabels.{key}");
         scope.name(&field, key, &names::LABEL_KEY);

@@ -109,6 +109,9 @@ fn clusters() {
          name: c, private: true, privateDnsZone: NETWORK/privateDnsZones/privatelink.westeurope.azmk8s.io => privateDnsZone
          name: c, disableLocalAccounts: true => disableLocalAccounts
          name: c, entraId: {adminGroupObjectIds: [admins]} => adminGroupObjectIds[0]
+         name: c, disableLocalAccounts: true, entraId: {} => disableLocalAccounts
+         name: c, private: true, networkProfile: {loadBalancerSku: basic} => loadBalancerSku
+         name: c, httpProxy: {httpProxy: proxy} => httpProxy.httpProxy
          name: c, workloadIdentity: true => workloadIdentity
          name: c, autoScalerProfile: {scan-interval: 20s, scale-down-utilization-threshold: 0.7}
          name: c, autoScalerProfile: {scanInterval: 20s} => scanInterval
@@ -138,6 +141,7 @@ fn pools() {
          name: p, maxPods: 9 => maxPods
          name: p, availabilityZones: [1, 1] => availabilityZones[1]
          name: p, nodeTaints: [a=b] => nodeTaints[0]
+         name: p, nodeTaints: ['a=b:NoSchedule', 'a=c:NoSchedule'] => nodeTaints[1]
          name: p, nodeLabels: {kubernetes.azure.com/mode: x} => /mode
          name: p, nodePublicIpPrefix: NETWORK/publicIPPrefixes/p => nodePublicIpPrefix
          name: p, kubeletConfig: {cpuCfsQuotaPeriod: 1s} => cpuCfsQuotaPeriod

@@ -157,9 +157,17 @@ impl Declaration {
     }
 
     /// Takes `prefix` off the names of fields, for a list's entry that the manifest flattens.
+    /// That entry is not the manifest's to remove.
     pub fn implying(mut self, prefix: String) -> Self {
+        self.leaves.retain(|leaf| prefix.strip_suffix('.') != Some(&leaf.name));
         self.leaves.iter_mut().for_each(|leaf| leaf.shorten(&prefix));
         Self { implied: prefix, ..self }
+    }
+
+    /// Leaves a field as it is, even if it was declared before.
+    pub fn sparing(mut self, name: Option<&str>) -> Self {
+        self.ignore.extend(name.map(str::to_owned));
+        self
     }
 
     /// A last word on each update, for values that Azure refuses in some combination. It gets the

@@ -27,6 +27,9 @@ impl Machine {
     ) -> Action {
         let Some(resource) = &found.resource else { return self.create(found, declaration, now) };
         let mark = self.mark(found);
+        if self.standing.owned && mark != Mark::Ours && !self.item.rules.existing {
+            self.note_lost_mark(now);
+        }
         self.standing.owned = mark == Mark::Ours;
         let adopts = self.item.rules.adopt && mark == Mark::None && self.item.inputs.granted_to.is_empty();
         if self.standing.owned || adopts {
@@ -130,7 +133,9 @@ impl Machine {
         shown: bool,
         now: Time,
     ) -> Action {
-        let differences = declaration.differences(resource, &self.record.declared);
+        let mut differences = declaration.differences(resource, &self.record.declared);
+        // The list of a vnet's children is our own bookkeeping, and no drift.
+        differences.retain(|difference| self.item.rules.update || !difference.is_mark());
         if let State::Running(word) = State::of(resource) {
             let phase = if word == "Creating" { Phase::Creating } else { Phase::Updating };
             return self.wait(phase, Reason::Busy, format!("it is {word} in Azure"), now);

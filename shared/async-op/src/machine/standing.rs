@@ -169,6 +169,12 @@ impl Machine {
         self.standing.last_operation = Some(OperationOutcome { verb: verb.into(), failure });
     }
 
+    /// It may be another resource under the old name, so only `adopt` makes it ours again.
+    pub(super) fn note_lost_mark(&mut self, now: Time) {
+        let new = format!("{:?}", self.item.owner().mark(&self.item.id));
+        self.note_drift(vec![FieldChange { field: "owner mark".into(), old: "null".into(), new }], now);
+    }
+
     /// Records somebody else's change, once. With no fields, the resource was deleted, which is news
     /// whatever version it was ready at.
     pub(super) fn note_drift(&mut self, mut fields: Vec<FieldChange>, now: Time) {

@@ -30,7 +30,14 @@ def settings(model: Any) -> Spec:
         "upgradeChannel": inside(model, "auto_upgrade_profile", "upgrade_channel"),
         "sshPublicKey": "\n".join(key.key_data for key in keys),
         "powerState": model.power_state.code,
+        "httpProxy": model.http_proxy_config and proxy(model.http_proxy_config),
     }
+
+
+def proxy(model: Any) -> Spec:
+    added = ("localhost", "127.0.0.1", "konnectivity")
+    declared = [entry for entry in model.no_proxy if entry not in added]
+    return attributes(model, "http_proxy", "https_proxy", "trusted_ca") | {"noProxy": declared}
 
 
 def identities(model: Any) -> Spec:

@@ -77,6 +77,12 @@ SHOP: Spec = {
     "oidcIssuer": True,
     "workloadIdentity": True,
     "sshPublicKey": "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43,
+    "httpProxy": {
+        "httpProxy": "http://proxy.internal:3128/",
+        "httpsProxy": "https://proxy.internal:3129/",
+        "noProxy": ["corp.internal"],
+        "trustedCa": "Y2E=",
+    },
     "powerState": "Running",
     "networkProfile": {
         "networkPlugin": "azure",
