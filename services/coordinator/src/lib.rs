@@ -7,12 +7,12 @@ mod decide;
 mod serve;
 
 use lazuli_api::is_dns_label;
-use lazuli_bus::{Bus, NatsSettings, serve_terms};
+use lazuli_bus::{Bus, NatsSettings, Program, StoreSettings, serve_terms};
 use lazuli_runtime::{BadSetting, Context};
 
 pub const PROGRAM: &str = "lazuli-coordinator";
 
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 #[group(id = "coordinator")]
 pub struct Settings {
     /// The first part of every owner mark, such as `prod`; give each installation its own
@@ -24,6 +24,9 @@ pub struct Settings {
         hide_default_value = true
     )]
     pub installation: String,
+
+    #[command(flatten)]
+    pub store: StoreSettings,
 }
 
 impl Settings {
@@ -46,8 +49,14 @@ pub async fn run(nats: NatsSettings, settings: Settings, context: Context) -> an
     let Some(bus) = Bus::wait_for(&nats, PROGRAM, &context).await.map_err(BadSetting::new)? else {
         return Ok(());
     };
-    serve_terms(&bus, PROGRAM, &context, |term| {
-        serve::serve(bus.clone(), term, settings.installation.clone(), context.shutdown.clone())
+    serve(bus, settings, context).await
+}
+
+/// As [`run`], on a bus that is already there.
+pub async fn serve(bus: Bus, settings: Settings, context: Context) -> anyhow::Result<()> {
+    let (program, shared) = (Program { name: PROGRAM, partitions: 1, store: settings.store }, bus.clone());
+    serve_terms(&bus, program, &context, move |term| {
+        serve::serve(shared.clone(), term, settings.installation.clone())
     })
     .await
 }

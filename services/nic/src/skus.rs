@@ -9,6 +9,7 @@ use std::{
 use lazuli_api::Time;
 use lazuli_arm::{Arm, ErrorClass, Target};
 use lazuli_async_op::{Failure, Item};
+use lazuli_runtime::now;
 use serde_json::Value;
 
 /// From the listing, not from the last use: a region in steady use must learn of changes too.
@@ -40,9 +41,9 @@ impl Cache {
         let (region, name) = (self.region(subscription, location), size.to_lowercase());
         // Held across the listing, so that a hundred NICs cause one.
         let mut region = region.lock().await;
-        if region.needs_listing(&name, Time::now()) {
+        if region.needs_listing(&name, now()) {
             let listed = arm.list(Target::Skus { subscription, location }).await;
-            region.note(listed.map_err(Failure::from), Time::now());
+            region.note(listed.map_err(Failure::from), now());
         }
         region.answer(&name).unwrap_or_else(|| {
             let message =

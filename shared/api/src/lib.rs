@@ -10,6 +10,7 @@ mod json;
 mod kind;
 mod normalise;
 mod owner;
+mod partition;
 mod read;
 mod record;
 mod schema;
@@ -28,6 +29,7 @@ pub use graph::{Graph, Item, ValueFrom};
 pub use json::{struct_to_json, to_json};
 pub use kind::{Kind, Service};
 pub use owner::{MAX_CHILD_MARK_TAGS, Mark, OWNER_TAG, Owner, RESERVED_TAG_PREFIX};
+pub use partition::Partition;
 pub use read::{Document, read_manifests};
 pub use record::RecordValue;
 pub use schema::description;
@@ -44,6 +46,8 @@ pub const STACK_KIND: &str = "Stack";
 pub const DEFAULT_NAMESPACE: &str = "default";
 /// The name of the primary IP configuration of a NIC that Lazuli creates.
 pub const PRIMARY_IP_CONFIGURATION: &str = "pipConfig";
+/// The most items that the stacks of one installation may have together.
+pub const MAX_INSTALLATION_ITEMS: usize = 1_000_000;
 /// The version of every stored message that this build writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
 

@@ -1,27 +1,31 @@
 //! Sends requests.
 
 use std::{
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, Mutex, PoisonError},
     time::Duration,
 };
 
-use lazuli_api::{ArmId, Time};
+use lazuli_api::ArmId;
 use lazuli_runtime::trace;
 use prometheus::{IntCounterVec, register_int_counter_vec};
-use reqwest::{Certificate, Method, redirect};
+use reqwest::{
+    Method,
+    header::{HeaderMap, HeaderName, HeaderValue},
+};
 use serde_json::Value;
 use tracing::{Instrument, Span, field::Empty};
 use url::Url;
 
-use crate::{ArmError, ArmSettings, Response, SettingsError, Target, credential::Tokens, settings::set_path};
+use crate::{
+    ArmError, ArmSettings, Caller, Permit, Request, Response, SettingsError, Target, Transport, WriteKind,
+    budget::{Budgets, Charge},
+    https::Https,
+};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// ARM's gateway answers 504 itself after 60 s.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(70);
 /// A read is safe to repeat, so it is given up sooner.
 const READ_TIMEOUT: Duration = Duration::from_secs(20);
-/// Twice what the gateway lets through.
-const MAX_BODY_BYTES: usize = 16 << 20;
 /// A zone's 25,000 record sets take 250.
 const MAX_PAGES: usize = 1000;
 
@@ -38,23 +42,45 @@ pub enum Precondition {
     Etag(String),
 }
 
+/// A handle on ARM as one identity. Its clones share connections, tokens and budgets.
 #[derive(Clone)]
 pub struct Arm {
-    http: reqwest::Client,
-    endpoint: Arc<Url>,
-    tokens: Arc<Tokens>,
+    shared: Arc<Shared>,
+    caller: Caller,
+    reserved: Option<Arc<Mutex<Option<Permit>>>>,
+}
+
+struct Shared {
+    transport: Box<dyn Transport>,
+    endpoint: Url,
+    budgets: Budgets,
 }
 
 impl Arm {
     /// Checks the settings. It contacts nobody.
     pub fn new(settings: &ArmSettings) -> Result<Self, SettingsError> {
-        lazuli_runtime::install_tls_provider();
         let (authority, endpoint) = settings.endpoints()?;
-        let unusable = |source| SettingsError::Unusable { variables: "SSL_CERT_FILE", source };
-        let http =
-            http_client(settings, is_loopback(&endpoint) && is_loopback(&authority)).map_err(unusable)?;
-        let tokens = Tokens::new(settings, &authority, http.clone())?;
-        Ok(Self { http, endpoint: Arc::new(endpoint), tokens: Arc::new(tokens) })
+        Ok(Self::over(Https::new(settings, &authority, &endpoint)?, endpoint))
+    }
+
+    pub fn over(transport: impl Transport + 'static, endpoint: Url) -> Self {
+        let shared = Shared { transport: Box::new(transport), endpoint, budgets: Budgets::default() };
+        Self { shared: Arc::new(shared), caller: Caller::default(), reserved: None }
+    }
+
+    /// A handle whose requests queue as this caller's.
+    pub fn on_behalf_of(&self, caller: Caller) -> Self {
+        Self { caller, ..self.clone() }
+    }
+
+    /// Waits until ARM's limits have room for a write, so that the read which decides it can be fresh.
+    pub fn reserve(&self, id: &ArmId, write: WriteKind) -> impl Future<Output = Permit> + Send + use<> {
+        self.shared.budgets.admit(Charge::of_write(id, write), self.caller)
+    }
+
+    /// A handle whose first request does not queue.
+    pub fn spending(&self, permit: Permit) -> Self {
+        Self { reserved: Some(Arc::new(Mutex::new(Some(permit)))), ..self.clone() }
     }
 
     /// `None` only if ARM says that the resource is absent.
@@ -113,7 +139,13 @@ impl Arm {
         body: Option<&Value>,
         precondition: &Precondition,
     ) -> Result<Response, ArmError> {
-        let (url, kind) = (target.url(&self.endpoint)?, target.label());
+        let (url, kind) = (target.url(&self.shared.endpoint)?, target.label());
+        let reserved =
+            self.reserved.as_ref().and_then(|it| it.lock().unwrap_or_else(PoisonError::into_inner).take());
+        let mut permit = match reserved {
+            Some(permit) => permit,
+            None => self.shared.budgets.admit(Charge::of(&method, target, &url), self.caller).await,
+        };
         let span = tracing::info_span!(
             "arm",
             otel.name = %format_args!("{method} {kind}"),
@@ -123,25 +155,16 @@ impl Arm {
             az.service_request_id = Empty,
         );
         let sending = async {
-            let mut request = (self.http.request(method.clone(), url))
-                .timeout(if method == Method::GET { READ_TIMEOUT } else { WRITE_TIMEOUT })
-                .header("accept", "application/json")
-                .header("x-ms-client-request-id", uuid::Uuid::new_v4().to_string());
-            if let Some(traceparent) = trace::current() {
-                request = request.header(trace::HEADER, traceparent);
-            }
-            request = match precondition {
-                Precondition::None => request,
-                Precondition::Absent => request.header("if-none-match", "*"),
-                Precondition::Etag(etag) => request.header("if-match", etag),
+            let request = Request {
+                headers: headers(&method, body.is_some(), precondition),
+                body: body.map(Value::to_string).unwrap_or_default().into_bytes(),
+                timeout: if method == Method::GET { READ_TIMEOUT } else { WRITE_TIMEOUT },
+                method: method.clone(),
+                url,
             };
-            request = match body {
-                Some(body) => request.json(body),
-                // ARM answers 411 to a POST without a length.
-                None if method == Method::POST => request.header("content-length", "0"),
-                None => request,
-            };
-            let outcome = self.authorised(request).await;
+            permit.spend();
+            let outcome = self.shared.transport.exchange(request).await;
+            permit.settle(outcome.as_ref().ok());
 
             let status = outcome.as_ref().map_or(0, |response| response.status);
             Span::current().record("http.response.status_code", i64::from(status));
@@ -155,73 +178,25 @@ impl Arm {
         };
         sending.instrument(span).await
     }
-
-    /// A 401 has changed nothing, so it is the one answer after which a request is sent again.
-    async fn authorised(&self, request: reqwest::RequestBuilder) -> Result<Response, ArmError> {
-        let (again, token) = (request.try_clone(), self.tokens.get().await?);
-        let response = exchange(request.bearer_auth(token.secret.secret())).await?;
-        match again {
-            Some(request) if response.status == 401 => {
-                self.tokens.discard(&token);
-                exchange(request.bearer_auth(self.tokens.get().await?.secret.secret())).await
-            }
-            _ => Ok(response),
-        }
-    }
 }
 
-async fn exchange(request: reqwest::RequestBuilder) -> Result<Response, ArmError> {
-    // A poll URL is signed, so errors lose theirs.
-    let failed = |cause: reqwest::Error| match cause.without_url() {
-        cause if cause.is_connect() || cause.is_builder() => ArmError::Unreachable(cause.into()),
-        cause => ArmError::NoAnswer(cause.into()),
-    };
-    let mut response = request.send().await.map_err(failed)?;
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(failed)? {
-        body.extend_from_slice(&chunk);
-        if body.len() > MAX_BODY_BYTES {
-            return Err(ArmError::Malformed("of a size that ARM sends"));
-        }
-    }
-    Ok(Response::new(response.status().as_u16(), response.headers(), &body, Time::now()))
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
-}
-
-/// `is_local` turns `HTTPS_PROXY` off, since a proxy's loopback is not ours.
-fn http_client(
-    settings: &ArmSettings,
-    is_local: bool,
-) -> Result<reqwest::Client, Box<dyn std::error::Error + Send + Sync>> {
-    // With SSL_CERT_FILE set, the platform's verifier reads that file instead of the system's
-    // roots. They are added back, so that the file only ever adds authorities.
-    const SYSTEM_BUNDLES: [&str; 3] =
-        ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
-
-    let mut builder = reqwest::Client::builder()
-        .user_agent(concat!("lazuli/", env!("CARGO_PKG_VERSION")))
-        .https_only(true)
-        .redirect(redirect::Policy::none())
-        .retry(reqwest::retry::never())
-        .connect_timeout(CONNECT_TIMEOUT)
-        .timeout(READ_TIMEOUT);
-    if is_local {
-        builder = builder.no_proxy();
-    }
-    if let Some(file) = set_path(&settings.ca_file) {
-        let pem = std::fs::read(file).map_err(|cause| format!("{}: {cause}", file.display()))?;
-        let extra = Certificate::from_pem_bundle(&pem)?;
-        if extra.is_empty() {
-            return Err(format!("{} holds no PEM certificate", file.display()).into());
-        }
-        let system = SYSTEM_BUNDLES
-            .iter()
-            .find_map(|path| Certificate::from_pem_bundle(&std::fs::read(path).ok()?).ok());
-        builder = builder.tls_certs_merge(extra).tls_certs_merge(system.unwrap_or_default());
-    }
-    Ok(builder.build()?)
+fn headers(method: &Method, has_body: bool, precondition: &Precondition) -> HeaderMap {
+    let traceparent = trace::current();
+    let request_id = lazuli_runtime::unique_id();
+    let headers = [
+        Some(("accept", "application/json")),
+        Some(("x-ms-client-request-id", request_id.as_str())),
+        traceparent.as_deref().map(|traceparent| (trace::HEADER, traceparent)),
+        has_body.then_some(("content-type", "application/json")),
+        // ARM answers 411 to a POST without a length.
+        (method == Method::POST && !has_body).then_some(("content-length", "0")),
+        match precondition {
+            Precondition::None => None,
+            Precondition::Absent => Some(("if-none-match", "*")),
+            Precondition::Etag(etag) => Some(("if-match", etag.as_str())),
+        },
+    ];
+    // An etag that no header can hold must fail the write, not free it of its condition.
+    let value = |text: &str| text.parse().unwrap_or(HeaderValue::from_static("\"unusable\""));
+    headers.into_iter().flatten().map(|(name, text)| (HeaderName::from_static(name), value(text))).collect()
 }

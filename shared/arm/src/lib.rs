@@ -1,17 +1,21 @@
-//! Azure Resource Manager over HTTPS: credentials, errors and paging.
+//! Azure Resource Manager over HTTPS: credentials, errors, paging and budgets.
 //!
 //! Each request is sent once. Whether and when to try again is the caller's decision, which it can
 //! store.
 
+mod budget;
 mod client;
 mod credential;
 mod error;
+mod https;
 mod response;
 mod settings;
 mod target;
 
+pub use budget::{Caller, Permit, WriteKind};
 pub use client::{Arm, Precondition};
 pub use error::{ArmError, ErrorClass, Fault};
+pub use https::{Request, Transport};
 pub use response::Response;
 pub use settings::{ArmSettings, SettingsError};
 pub use target::{Target, api_version};

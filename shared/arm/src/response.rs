@@ -22,6 +22,10 @@ pub struct Response {
     pub request_id: String,
     /// From `x-ms-error-code`.
     pub error_code: Option<String>,
+    /// How many more such requests ARM's gateway would take now.
+    pub remaining: Option<u32>,
+    /// The same, from a provider that tells.
+    pub provider_remaining: Option<u32>,
 }
 
 impl Response {
@@ -45,6 +49,12 @@ impl Response {
             location: first(&["location"]),
             request_id: first(&["x-ms-request-id", "x-ms-correlation-request-id"]).unwrap_or_default(),
             error_code: first(&["x-ms-error-code"]),
+            remaining: header("x-ms-ratelimit-remaining-subscription-reads")
+                .or(header("x-ms-ratelimit-remaining-subscription-writes"))
+                .or(header("x-ms-ratelimit-remaining-subscription-deletes"))
+                .and_then(|count| count.parse().ok()),
+            provider_remaining: header("x-ms-ratelimit-remaining-subscription-resource-requests")
+                .and_then(|count| count.parse().ok()),
         }
     }
 }

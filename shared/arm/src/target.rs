@@ -11,6 +11,8 @@ pub enum Target<'a> {
     Resource(&'a ArmId),
     /// A collection or an action under a resource, such as `virtualNetworkLinks`.
     Below(&'a ArmId, &'a str),
+    /// The list that has this resource: those of its type beside it, or all record sets of its zone.
+    Siblings(&'a ArmId),
     /// The compute SKUs of a region.
     Skus {
         subscription: &'a str,
@@ -41,6 +43,10 @@ impl Target<'_> {
         match self {
             Self::Resource(id) => build(&mut id.segments(), api_version(id)),
             Self::Below(id, name) => build(&mut id.segments().chain([name]), api_version(id)),
+            Self::Siblings(id) if Kind::of(id) == Some(Kind::RecordSet) => {
+                build(&mut id.segments().take(8).chain(["ALL"]), api_version(id))
+            }
+            Self::Siblings(id) => build(&mut id.segments().take(id.segments().count() - 1), api_version(id)),
             Self::Skus { subscription, location } => {
                 let path = ["subscriptions", subscription, "providers", "Microsoft.Compute", "skus"];
                 let mut url = build(&mut path.into_iter(), Some("2021-07-01"))?;
@@ -62,7 +68,7 @@ impl Target<'_> {
     /// For spans and metrics. Never the link, which is signed.
     pub(crate) fn label(self) -> String {
         match self {
-            Self::Resource(id) | Self::Below(id, _) => {
+            Self::Resource(id) | Self::Below(id, _) | Self::Siblings(id) => {
                 Kind::of(id).map_or("other".into(), |kind| format!("{kind:?}"))
             }
             Self::Skus { .. } => "Skus".into(),

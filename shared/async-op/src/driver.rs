@@ -1,24 +1,26 @@
 //! Carries out what the machine decides.
 
-use std::{panic::AssertUnwindSafe, time::Duration};
+use std::{panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::{FutureExt, future::BoxFuture};
 use lazuli_api::{
-    ArmId, Time,
+    ArmId, Time, digest,
     v1::{Assignment, OperationRecord, Standing, Version},
 };
-use lazuli_arm::{Arm, Target, api_version};
-use serde_json::Value;
-use tokio::time::{sleep, timeout};
+use lazuli_arm::{Arm, Caller, Permit, WriteKind};
+use lazuli_runtime::now;
+use tokio::time::timeout;
 use tracing::{Instrument, Span};
 
-use crate::{Action, Event, Failure, Found, InvalidItem, Item, Machine, Observation, ResourceService, Write};
+use crate::{
+    Action, Event, Found, InvalidItem, Listings, Machine, ResourceService, Siblings, listing::Listed, perform,
+};
 
-/// A wait for a lock is reported once it has lasted this long.
-const QUIET_LOCK_WAIT: Duration = Duration::from_secs(1);
-/// Enough to name a few contents; a full group need not be read entry by entry.
-const CONFIRMED_CONTENTS: usize = 4;
+/// A wait for a lock or a budget is reported once it has lasted this long.
+const QUIET_WAIT: Duration = Duration::from_secs(1);
+/// A write that has to wait longer for its budget is decided again from a new read.
+const READ_FRESH_FOR: Duration = Duration::from_millis(500);
 
 /// What the driver needs from the process around it, for one item.
 #[async_trait]
@@ -28,7 +30,8 @@ pub trait Host: Send + Sync {
     type Guard: Send + 'static;
 
     fn arm(&self) -> &Arm;
-    fn service(&self) -> &dyn ResourceService;
+    fn service(&self) -> Arc<dyn ResourceService>;
+    fn listings(&self) -> &Listings;
 
     /// The span of one pass. `is_resync` says that no request is behind it.
     fn span(&self, is_resync: bool) -> Span;
@@ -41,8 +44,8 @@ pub trait Host: Send + Sync {
 
     /// Waits until no other item operates on `id`.
     fn lock(&self, id: &ArmId) -> BoxFuture<'static, Self::Guard>;
-    /// Waits for a turn to talk to Azure. The process does not stop while a turn is held, so that
-    /// the handle of a write gets stored.
+    /// Waits for a turn to write. The process does not stop while a turn is held, so that the handle
+    /// of a write gets stored.
     async fn turn(&self) -> Self::Guard;
 
     /// Fails if another process may have taken over.
@@ -52,72 +55,178 @@ pub trait Host: Send + Sync {
     async fn report(&mut self, standing: &Standing) -> Result<(), Self::Error>;
 }
 
+/// Where an item's driver starts.
+pub struct Resumed<Guard> {
+    pub machine: Machine,
+    /// The record that the machine resumed from.
+    pub stored: OperationRecord,
+    /// Whether the coordinator has that record's standing.
+    pub is_reported: bool,
+    /// The item's lock, if that record has an operation.
+    pub lock: Option<Guard>,
+}
+
 /// Keeps one item as assigned, and gives the version whose removal it has ended and reported.
 ///
-/// `stored` is the record that the machine resumed from, and `lock` the item's lock if that record
-/// has an operation. It may be dropped at any point: the stored record is enough to carry on.
-pub async fn drive<H: Host>(
+/// It may be dropped at any point: the stored record is enough to carry on.
+pub fn drive<H: Host>(
     host: &mut H,
-    machine: Machine,
-    stored: OperationRecord,
-    lock: Option<H::Guard>,
-) -> Result<Option<Version>, H::Error> {
-    let mut driver = Driver { host, machine, stored, reported: None, lock };
-    loop {
-        if let Some(assignment) = driver.host.take_assignment() {
-            driver.machine.assign(assignment, Time::now())?;
-        }
-        if driver.machine.finish_untouched() {
-            let span = driver.host.span(false);
-            return driver.save().instrument(span).await.map(|()| driver.machine.standing().version);
-        }
-        match driver.machine.due().map(|due| due.since(Time::now())) {
-            Some(Duration::ZERO) => {
-                let span = driver.host.span(driver.machine.is_settled());
-                // Boxed, so that the many items that only sleep stay small.
-                Box::pin(driver.pass().instrument(span)).await?;
-            }
-            Some(wait) => {
-                driver.save().await?;
-                tokio::select! {
-                    () = sleep(wait) => {}
-                    () = driver.host.await_assignment() => {}
-                }
-            }
-            None => {
-                // Held inputs have not been looked at, so there may be nothing true to report.
-                if driver.reported.is_some() {
-                    driver.save().await?;
-                }
-                driver.host.await_assignment().await;
-            }
-        }
-    }
+    resumed: Resumed<H::Guard>,
+) -> impl Future<Output = Result<Option<Version>, H::Error>> {
+    let Resumed { machine, stored, is_reported, lock } = resumed;
+    let siblings = host.listings().join(machine.item());
+    let mut driver =
+        Driver { host, machine, stored: fingerprint(&stored), reported: None, lock, permit: None, siblings };
+    driver.reported = stored.standing.as_ref().filter(|_| is_reported).map(fingerprint);
+    async move { driver.run().await }
+}
+
+/// Tells a message from the last one without keeping that.
+fn fingerprint(message: &impl prost::Message) -> u64 {
+    digest(&message.encode_to_vec())
 }
 
 struct Driver<'a, H: Host> {
     host: &'a mut H,
     machine: Machine,
-    stored: OperationRecord,
-    reported: Option<Standing>,
+    stored: u64,
+    reported: Option<u64>,
     lock: Option<H::Guard>,
+    permit: Option<Box<(WriteKind, Permit)>>,
+    siblings: Option<Arc<Siblings>>,
 }
 
 impl<H: Host> Driver<'_, H> {
-    async fn pass(&mut self) -> Result<(), H::Error> {
-        self.take_lock().await?;
-        let _turn = self.host.turn().await;
-        let mut action = self.machine.wake();
+    /// What it awaits in a box is large, and the many items that only sleep must stay small.
+    async fn run(&mut self) -> Result<Option<Version>, H::Error> {
         loop {
-            if matches!(action, Action::Write(_)) {
+            if let Some(assignment) = self.host.take_assignment() {
+                self.machine.assign(assignment, now())?;
+            }
+            if self.machine.finish_untouched() {
+                let span = self.host.span(false);
+                return Box::pin(self.save().instrument(span))
+                    .await
+                    .map(|()| self.machine.standing().version);
+            }
+            match self.machine.due().map(|due| due.since(now())) {
+                Some(Duration::ZERO) => {
+                    if Box::pin(self.prepare()).await? {
+                        let span = self.host.span(self.machine.is_settled());
+                        Box::pin(self.pass().instrument(span)).await?;
+                    }
+                    self.permit = None;
+                    self.lock.take_if(|_| !self.machine.is_operating());
+                }
+                Some(wait) => {
+                    Box::pin(self.save()).await?;
+                    let _ = timeout(wait, self.host.await_assignment()).await;
+                }
+                None => {
+                    // Held inputs have not been looked at, so there may be nothing true to report.
+                    if self.reported.is_some() {
+                        Box::pin(self.save()).await?;
+                    }
+                    self.host.await_assignment().await;
+                }
+            }
+        }
+    }
+
+    /// A stack's new items queue apart from the others, so that a change does not wait behind them.
+    fn arm(&self) -> Arm {
+        let flow = digest(self.machine.item().inputs.stack_uid.as_bytes())
+            ^ u64::from(self.machine.standing().owned);
+        self.host.arm().on_behalf_of(Caller { flow, is_background: self.machine.is_settled() })
+    }
+
+    /// Gets what a pass needs. False if none is needed, or a new assignment has come meanwhile.
+    async fn prepare(&mut self) -> Result<bool, H::Error> {
+        if self.machine.is_quiet() && Box::pin(self.is_listed_as_settled()).await {
+            self.machine.await_resync(now());
+            return Ok(false);
+        }
+        if self.lock.is_none() && !self.machine.item().rules.existing {
+            self.lock = self.queue(self.host.lock(&self.machine.item().lock()), Machine::queue).await?;
+            if self.lock.is_none() {
+                return Ok(false);
+            }
+        }
+        let Some(write) = self.machine.expected_write() else { return Ok(true) };
+        let reserving = self.arm().reserve(&self.machine.item().id, write);
+        self.permit =
+            self.queue(reserving, Machine::await_budget).await?.map(|permit| Box::new((write, permit)));
+        Ok(self.permit.is_some())
+    }
+
+    /// `None` if a new assignment comes first. `say` tells users of a long wait.
+    async fn queue<T>(
+        &mut self,
+        turn: impl Future<Output = T>,
+        say: fn(&mut Machine, Time),
+    ) -> Result<Option<T>, H::Error> {
+        let mut turn = pin!(turn);
+        if let Ok(got) = timeout(QUIET_WAIT, unless_reassigned(self.host, &mut turn)).await {
+            return Ok(got);
+        }
+        say(&mut self.machine, now());
+        Box::pin(self.save()).await?;
+        Ok(unless_reassigned(self.host, turn).await)
+    }
+
+    /// Whether a list makes this drift check needless.
+    async fn is_listed_as_settled(&mut self) -> bool {
+        let Some(siblings) = &self.siblings else { return false };
+        let (arm, item) = (self.arm(), self.machine.item());
+        let looking = siblings.look_up(&arm, &item.id, self.machine.resync());
+        let resource = match unless_reassigned(self.host, looking).await {
+            Some(Listed::Entry(resource)) => resource,
+            Some(Listed::Unknown) => return false,
+            Some(Listed::Later) | None => return true,
+        };
+        let service = self.host.service();
+        let judging = async {
+            let description = service.describe(&arm, item, &resource).await;
+            let found = Found { resource: Some(resource), ..Found::default() };
+            let declaration = service.declare(&arm, item, &found).await;
+            declaration
+                .is_ok_and(|declaration| self.machine.is_confirmed_by(&found, &declaration, &description))
+        };
+        AssertUnwindSafe(judging).catch_unwind().await.unwrap_or(false)
+    }
+
+    async fn pass(&mut self) -> Result<(), H::Error> {
+        self.host.may_write()?;
+        let (mut action, mut _turn) = (self.machine.wake(), None);
+        loop {
+            let mut arm = self.arm();
+            if let Action::Write(write) = &action {
+                let Some(permit) =
+                    self.permit_for(write.kind()).await.filter(|_| !self.host.has_assignment())
+                else {
+                    self.machine.postpone(now());
+                    break;
+                };
+                arm = arm.spending(permit);
+                _turn = None;
+                _turn = Some(self.host.turn().await);
                 self.save().await?;
                 self.host.may_write()?;
             }
-            let performing = perform(self.host.arm(), self.host.service(), &self.machine, action);
-            let event = match AssertUnwindSafe(performing).catch_unwind().await {
-                Ok(Some(event)) => event,
-                Ok(None) => break,
-                Err(panic) => Event::Panicked(panic_message(panic.as_ref())),
+            // A drift check may queue for long behind users' changes, and one may come for this item.
+            let is_check = self.machine.is_settled() && matches!(action, Action::Observe { .. });
+            let service = self.host.service();
+            let performing =
+                AssertUnwindSafe(perform(&arm, service.as_ref(), &self.machine, action)).catch_unwind();
+            let outcome = if is_check {
+                unless_reassigned(self.host, performing).await
+            } else {
+                Some(performing.await)
+            };
+            let event = match outcome {
+                Some(Ok(Some(event))) => event,
+                Some(Ok(None)) | None => break,
+                Some(Err(panic)) => Event::Panicked(panic_message(panic.as_ref())),
             };
             // No write is decided from inputs that have been replaced while Azure was read.
             if matches!(event, Event::Observed(Ok(_)) | Event::Inspected(Ok(_), _))
@@ -125,112 +234,54 @@ impl<H: Host> Driver<'_, H> {
             {
                 break;
             }
-            let stepping = AssertUnwindSafe(|| self.machine.step(event, Time::now()));
+            let stepping = AssertUnwindSafe(|| self.machine.step(event, now()));
             action = std::panic::catch_unwind(stepping).unwrap_or_else(|panic| {
-                self.machine.step(Event::Panicked(panic_message(panic.as_ref())), Time::now())
+                self.machine.step(Event::Panicked(panic_message(panic.as_ref())), now())
             });
+            if matches!(action, Action::Describe(_) | Action::Rest) {
+                self.permit = None;
+            }
         }
-        self.save().await?;
-        if !self.machine.is_operating() {
-            self.lock = None;
-        }
-        Ok(())
+        self.save().await
     }
 
-    async fn take_lock(&mut self) -> Result<(), H::Error> {
-        if self.lock.is_some() || self.machine.item().rules.existing {
-            return Ok(());
+    async fn permit_for(&mut self, write: WriteKind) -> Option<Permit> {
+        match self
+            .permit
+            .take()
+            .map(|reserved| *reserved)
+            .filter(|(kind, it)| *kind == write && it.is_usable())
+        {
+            Some((_, permit)) => Some(permit),
+            None => timeout(READ_FRESH_FOR, self.arm().reserve(&self.machine.item().id, write)).await.ok(),
         }
-        let mut locking = self.host.lock(&self.machine.item().lock());
-        self.lock = Some(match timeout(QUIET_LOCK_WAIT, &mut locking).await {
-            Ok(guard) => guard,
-            Err(_) => {
-                self.machine.queue(Time::now());
-                self.save().await?;
-                locking.await
-            }
-        });
-        Ok(())
     }
 
     /// The record goes first, so that a report never tells what a restart would forget.
     async fn save(&mut self) -> Result<(), H::Error> {
         let record = self.machine.record();
-        if record != self.stored {
+        let (stored, reported) = (fingerprint(&record), Some(fingerprint(self.machine.standing())));
+        if stored != self.stored {
             self.host.store(&record).await?;
-            self.stored = record;
+            self.stored = stored;
         }
-        if self.reported.as_ref() != Some(self.machine.standing()) {
+        if reported != self.reported {
             self.host.report(self.machine.standing()).await?;
-            self.reported = Some(self.machine.standing().clone());
+            self.reported = reported;
         }
         Ok(())
     }
 }
 
-/// Carries out one action, and gives the event for the machine; `None` for [`Action::Rest`].
-pub async fn perform(
-    arm: &Arm,
-    service: &dyn ResourceService,
-    machine: &Machine,
-    action: Action,
-) -> Option<Event> {
-    let item = machine.item();
-    Some(match action {
-        Action::Rest => return None,
-        Action::Observe { shown } => Event::Observed(observe(arm, service, machine, shown).await),
-        Action::Inspect(resource) => Event::Inspected(inspect(arm, service, item, &resource).await, resource),
-        Action::Describe(resource) => Event::Described(service.describe(arm, item, &resource).await),
-        Action::Poll(url) => Event::Polled(arm.get(Target::Link(&url)).await),
-        Action::Write(Write::Put { mut body, precondition }) => {
-            service.correct(item, &mut body);
-            Event::Written(arm.put(&item.id, &body, &precondition).await)
-        }
-        Action::Write(Write::Act(action)) => Event::Written(arm.post(Target::Below(&item.id, action)).await),
-        Action::Write(Write::Delete { precondition }) => {
-            Event::Written(arm.delete(&item.id, &precondition).await)
-        }
-    })
-}
-
-async fn observe(
-    arm: &Arm,
-    service: &dyn ResourceService,
-    machine: &Machine,
-    shown: Option<Value>,
-) -> Result<Box<Observation>, Failure> {
-    let (item, is_shown) = (machine.item(), shown.is_some());
-    let resource = if is_shown { shown } else { arm.read(&item.id).await? };
-    let parent = match item.locking_parent().filter(|_| !item.rules.existing) {
-        Some(id) => arm.read(&id).await?,
-        None => None,
-    };
-    let found = Found { resource, parent, is_retry: machine.is_retrying() };
-    let declaration =
-        if machine.is_removing() { None } else { Some(service.declare(arm, item, &found).await?) };
-    Ok(Box::new(Observation { found, declaration, shown: is_shown }))
-}
-
-async fn inspect(
-    arm: &Arm,
-    service: &dyn ResourceService,
-    item: &Item,
-    resource: &Value,
-) -> Result<Vec<ArmId>, Failure> {
-    let mut confirmed = Vec::new();
-    for id in service.contents(arm, item, resource).await? {
-        // What cannot be read is taken to be there.
-        let is_there = api_version(&id).is_none()
-            || match arm.read(&id).await {
-                Err(error) if error.status() == Some(403) => true,
-                read => read?.is_some(),
-            };
-        confirmed.extend(is_there.then_some(id));
-        if confirmed.len() == CONFIRMED_CONTENTS {
-            break;
-        }
+async fn unless_reassigned<T>(host: &mut impl Host, work: impl Future<Output = T>) -> Option<T> {
+    if host.has_assignment() {
+        return None;
     }
-    Ok(confirmed)
+    tokio::select! {
+        biased;
+        () = host.await_assignment() => None,
+        done = work => Some(done),
+    }
 }
 
 fn panic_message(panic: &(dyn std::any::Any + Send)) -> String {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lazuli_api::{
-    ArmId, InvalidArmId, Kind, Owner,
+    ArmId, InvalidArmId, ItemKey, Kind, Owner,
     v1::{Inputs, Rules},
 };
 
@@ -56,6 +56,12 @@ impl Item {
     /// What an operation on this item holds.
     pub fn lock(&self) -> ArmId {
         self.locking_parent().unwrap_or_else(|| self.id.clone())
+    }
+
+    /// Names the list in which its drift is checked. A cluster's check needs its credentials anyway.
+    pub(crate) fn list_key(&self) -> Option<ItemKey> {
+        let parent = self.id.parent().filter(|_| self.kind != Kind::ManagedCluster)?;
+        Some(parent.child("list", self.kind.noun()).key())
     }
 
     /// An operation that runs longer has most likely been lost by Azure. An AKS upgrade drains node

@@ -1,10 +1,9 @@
 //! Records in JetStream KV, written with revision checks.
 
-use async_nats::jetstream::stream::LastRawMessageErrorKind;
 use lazuli_api::Format;
 use prost::{Message, Name};
 
-use crate::{Bus, BusError, Follower, Incoming, Outgoing, Stream, error::failed};
+use crate::{Bus, BusError, Follower, Incoming, Outgoing, Stream};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bucket {
@@ -44,26 +43,15 @@ impl Bucket {
 impl Bus {
     /// Reads from the stream's leader. `None` only if the server says that there is no such key.
     pub async fn get(&self, bucket: Bucket, key: &str) -> Result<Option<Incoming>, BusError> {
-        let subject = bucket.subject(key);
-        match self.handle(Stream::Bucket(bucket)).await?.get_last_raw_message_by_subject(&subject).await {
-            Ok(found) => Ok(Some(Incoming {
-                subject,
-                reply: None,
-                sequence: found.sequence,
-                payload: found.payload,
-                headers: Some(found.headers),
-            })),
-            Err(cause) if cause.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
-            Err(cause) => Err(failed("read", &subject)(cause)),
-        }
+        self.last(Stream::Bucket(bucket), &bucket.subject(key)).await
     }
 
     /// Every entry whose key matches `keys`, which may have wildcards.
     pub async fn entries(&self, bucket: Bucket, keys: &str) -> Result<Vec<Incoming>, BusError> {
         let mut entries = Vec::new();
-        for entry in Follower::start(self, Stream::Bucket(bucket), &bucket.subject(keys), 0).backlog().await {
+        for entry in Follower::stored(self, Stream::Bucket(bucket), &bucket.subject(keys)).backlog().await {
             if entry.is_tombstone() {
-                self.remove(bucket, bucket.key_of(&entry)).await?;
+                self.remove(bucket, bucket.key_of(&entry), Revision(entry.sequence)).await?;
             } else {
                 entries.push(entry);
             }
@@ -79,13 +67,13 @@ impl Bus {
         record: &M,
         expected: Revision,
     ) -> Result<Revision, BusError> {
-        let message = Outgoing::new(bucket.subject(key), Format::Protobuf, record)
-            .with_header("Nats-Expected-Last-Subject-Sequence", &expected.0.to_string());
+        let message = Outgoing::new(bucket.subject(key), Format::Protobuf, record).replacing(expected);
         self.store(message).await.map(Revision)
     }
 
-    /// Leaves no marker behind, so that a bucket grows with its keys and not with its past.
-    pub async fn remove(&self, bucket: Bucket, key: &str) -> Result<(), BusError> {
-        self.purge(Stream::Bucket(bucket), &bucket.subject(key)).await
+    /// Removes the key unless it is past `revision`. It leaves no marker behind, so that a bucket grows
+    /// with its keys and not with its past.
+    pub async fn remove(&self, bucket: Bucket, key: &str, revision: Revision) -> Result<(), BusError> {
+        self.purge(Stream::Bucket(bucket), &bucket.subject(key), revision.0).await
     }
 }

@@ -44,7 +44,11 @@ pub struct Client {
 
 impl Client {
     pub async fn connect(settings: &NatsSettings) -> Result<Self, BusError> {
-        Ok(Self { bus: Bus::connect(settings, "lazuli").await?, format: Format::Json })
+        Ok(Self::over(Bus::connect(settings, "lazuli").await?))
+    }
+
+    pub fn over(bus: Bus) -> Self {
+        Self { bus, format: Format::Json }
     }
 
     /// The form of requests and replies, and of the state events of stacks that this client applies.

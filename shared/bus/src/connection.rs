@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use async_nats::{ConnectOptions, ServerAddr, jetstream, jetstream::context::PublishErrorKind};
-use futures::{StreamExt, stream::BoxStream};
+use async_nats::{ConnectOptions, ServerAddr};
 use lazuli_runtime::{Context, error_chain};
 
-use crate::{BusError, Incoming, Outgoing, error::failed};
+use crate::{Bus, BusError, nats::Nats};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const RECONNECT_DELAY: Duration = Duration::from_millis(250);
-/// Shorter than a lease, so that one lost reply does not cost it.
-const JETSTREAM_TIMEOUT: Duration = Duration::from_secs(3);
+/// A server that misses three of these is given up for another.
+const PING_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct NatsSettings {
@@ -19,12 +18,6 @@ pub struct NatsSettings {
     #[arg(long, env = "NATS_URL", value_name = "URL", default_value = "nats://127.0.0.1:4222")]
     #[arg(hide_env_values = true, global = true)]
     pub nats_url: String,
-}
-
-#[derive(Clone, Debug)]
-pub struct Bus {
-    pub(crate) client: async_nats::Client,
-    pub(crate) jetstream: jetstream::Context,
 }
 
 impl Bus {
@@ -38,8 +31,11 @@ impl Bus {
         let shown: Vec<String> =
             servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
 
-        let options =
-            ConnectOptions::new().name(name).connection_timeout(CONNECT_TIMEOUT).reconnect_delay_callback(
+        let options = ConnectOptions::new()
+            .name(name)
+            .ping_interval(PING_EVERY)
+            .connection_timeout(CONNECT_TIMEOUT)
+            .reconnect_delay_callback(
                 |attempts| if attempts <= 1 { Duration::ZERO } else { RECONNECT_DELAY },
             );
         let options = match servers.first().map(|server| (server.username(), server.password())) {
@@ -49,9 +45,7 @@ impl Bus {
         };
         let client = (options.connect(servers).await)
             .map_err(|cause| BusError::Unreachable { servers: shown.join(", "), source: cause.into() })?;
-        let builder =
-            jetstream::ContextBuilder::new().timeout(JETSTREAM_TIMEOUT).backpressure_on_inflight(true);
-        Ok(Self { jetstream: builder.build(client.clone()), client })
+        Ok(Self::new(Nats::new(client)))
     }
 
     /// Tries until NATS answers. `None` if the process is told to stop first.
@@ -76,66 +70,5 @@ impl Bus {
             }
         };
         context.shutdown.run_until_cancelled(connecting).await.transpose()
-    }
-
-    /// The largest message that the server takes, headers included.
-    pub fn max_message_size(&self) -> usize {
-        self.client.max_payload()
-    }
-
-    /// Stores a message in its stream and gives its sequence.
-    pub async fn store(&self, message: Outgoing) -> Result<u64, BusError> {
-        let Outgoing { subject, headers, payload } = message;
-        let size = payload.len();
-        let sending = self.jetstream.publish_with_headers(subject.clone(), headers, payload);
-        match async { sending.await?.await }.await {
-            Ok(ack) => Ok(ack.sequence),
-            Err(cause) => Err(match cause.kind() {
-                PublishErrorKind::WrongLastSequence => BusError::Superseded(subject),
-                PublishErrorKind::MaxPayloadExceeded => {
-                    BusError::TooLarge { size, limit: self.max_message_size() }
-                }
-                _ => failed("store", &subject)(cause),
-            }),
-        }
-    }
-
-    /// Sends a message by core NATS, which stores nothing.
-    pub async fn send(&self, message: Outgoing) -> Result<(), BusError> {
-        let Outgoing { subject, headers, payload } = message;
-        self.client
-            .publish_with_headers(subject.clone(), headers, payload)
-            .await
-            .map_err(failed("send to", &subject))
-    }
-
-    /// A core NATS request. `None` if nobody listens, in which case nobody has acted on it.
-    pub async fn request(&self, message: Outgoing, timeout: Duration) -> Result<Option<Incoming>, BusError> {
-        let Outgoing { subject, headers, payload } = message;
-        let size = payload.len();
-        let request = async_nats::Request::new().headers(headers).payload(payload).timeout(Some(timeout));
-        match self.client.send_request(subject.clone(), request).await {
-            Ok(reply) => Ok(Some(reply.into())),
-            Err(cause) => match cause.kind() {
-                async_nats::RequestErrorKind::NoResponders => Ok(None),
-                async_nats::RequestErrorKind::MaxPayloadExceeded => {
-                    Err(BusError::TooLarge { size, limit: self.max_message_size() })
-                }
-                _ => Err(failed("get an answer on", &subject)(cause)),
-            },
-        }
-    }
-
-    /// Messages from now on. With a queue, each goes to one of its members.
-    pub async fn subscribe(
-        &self,
-        subject: &str,
-        queue: Option<&str>,
-    ) -> Result<BoxStream<'static, Incoming>, BusError> {
-        let subscriber = match queue {
-            Some(queue) => self.client.queue_subscribe(subject.to_owned(), queue.to_owned()).await,
-            None => self.client.subscribe(subject.to_owned()).await,
-        };
-        Ok(subscriber.map_err(failed("subscribe to", subject))?.map(Incoming::from).boxed())
     }
 }

@@ -2,20 +2,17 @@
 
 use std::time::Duration;
 
-use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
 use futures::StreamExt;
 use lazuli_runtime::error_chain;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Bus, BusError, Incoming, Stream, error::failed};
+use crate::{Bus, BusError, Incoming, Stream};
 
-/// Bounds both the messages in flight and those waiting to be taken.
-const BATCH: usize = 128;
-const HEARTBEAT: Duration = Duration::from_secs(1);
-const PULL_EXPIRY: Duration = Duration::from_secs(10);
-/// The server forgets a consumer that has not pulled for this long.
-const CONSUMER_EXPIRY: Duration = Duration::from_secs(30);
+/// How many messages may wait to be taken.
+const QUEUE: usize = 256;
+/// A stored message that does not come in this time may have been purged.
+const STORED_PATIENCE: Duration = Duration::from_secs(2);
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 
 /// It acknowledges nothing: the reader's own records say what has been dealt with. Its methods are
@@ -40,7 +37,16 @@ struct Reader {
 impl Follower {
     /// Follows the messages that match `filter` and come after the sequence `after`.
     pub fn start(bus: &Bus, stream: Stream, filter: &str, after: u64) -> Self {
-        let (sender, messages) = mpsc::channel(BATCH);
+        Self::spawn(bus, stream, filter, after, true)
+    }
+
+    /// For [`Self::next_stored`] alone: nothing that comes later is read.
+    pub fn stored(bus: &Bus, stream: Stream, filter: &str) -> Self {
+        Self::spawn(bus, stream, filter, 0, false)
+    }
+
+    fn spawn(bus: &Bus, stream: Stream, filter: &str, after: u64, goes_on: bool) -> Self {
+        let (sender, messages) = mpsc::channel(QUEUE);
         let mut reader = Reader {
             bus: bus.clone(),
             stream,
@@ -50,11 +56,11 @@ impl Follower {
             messages: sender,
         };
         let task = tokio::spawn(async move {
-            loop {
-                if let Err(error) = reader.read().await {
+            while goes_on || !reader.caught_up {
+                if let Err(error) = reader.read(goes_on).await {
                     tracing::debug!("{}", error_chain(&error));
-                    tokio::time::sleep(RETRY_DELAY).await;
                 }
+                tokio::time::sleep(RETRY_DELAY).await;
             }
         });
         Self { messages, caught_up: false, _reader: AbortOnDropHandle::new(task) }
@@ -83,7 +89,7 @@ impl Follower {
     }
 
     async fn receive(&mut self) -> Option<Incoming> {
-        // The reader ends only with the runtime. Its end must not pass for an empty stream.
+        // The reader's end must not pass for an empty stream.
         let Some(message) = self.messages.recv().await else { return std::future::pending().await };
         self.caught_up |= message.is_none();
         message
@@ -92,44 +98,29 @@ impl Follower {
 
 impl Reader {
     /// Reads through one consumer until there is any doubt about it.
-    async fn read(&mut self) -> Result<(), BusError> {
-        let name = self.stream.name();
-        let config = pull::Config {
-            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: self.last_sequence + 1 },
-            ack_policy: AckPolicy::None,
-            filter_subject: self.filter.clone(),
-            inactive_threshold: CONSUMER_EXPIRY,
-            memory_storage: true,
-            num_replicas: 1,
-            ..pull::Config::default()
-        };
-        let consumer = self.bus.jetstream.create_consumer_on_stream(config, &name).await;
-        let consumer = consumer.map_err(failed("follow", &name))?;
-        self.note_pending(consumer.cached_info().num_pending).await;
-
-        let pulling =
-            consumer.stream().max_messages_per_batch(BATCH).heartbeat(HEARTBEAT).expires(PULL_EXPIRY);
-        let mut messages = pulling.messages().await.map_err(failed("follow", &name))?;
-        for expected in 1.. {
-            // What was pending may be purged before it is delivered. A new consumer counts again.
-            let patience = if self.caught_up { Duration::MAX } else { 2 * HEARTBEAT };
-            let Ok(Some(message)) = tokio::time::timeout(patience, messages.next()).await else { break };
-            let message = message.map_err(failed("follow", &name))?;
-            let info = message.info().map_err(failed("follow", &name))?;
-            if info.consumer_sequence != expected {
-                break;
+    async fn read(&mut self, goes_on: bool) -> Result<(), BusError> {
+        // The leader says where the stored messages end, as the consumer may sit on a replica that lags.
+        let end = if self.caught_up { None } else { self.bus.last(self.stream, &self.filter).await? };
+        let end = end.map_or(0, |last| last.sequence);
+        let mut messages = None;
+        loop {
+            if self.last_sequence >= end && !std::mem::replace(&mut self.caught_up, true) {
+                self.deliver(None).await;
             }
-            let (sequence, pending) = (info.stream_sequence, info.pending);
-            self.last_sequence = sequence;
-            self.deliver(Some(Incoming { sequence, reply: None, ..message.message.into() })).await;
-            self.note_pending(pending).await;
-        }
-        Ok(())
-    }
-
-    async fn note_pending(&mut self, pending: u64) {
-        if pending == 0 && !std::mem::replace(&mut self.caught_up, true) {
-            self.deliver(None).await;
+            let messages = match &mut messages {
+                _ if self.caught_up && !goes_on => return Ok(()),
+                Some(messages) => messages,
+                None => messages.insert(self.bus.read(self.stream, &self.filter, self.last_sequence).await?),
+            };
+            let next = match self.caught_up {
+                true => messages.next().await,
+                false => tokio::time::timeout(STORED_PATIENCE, messages.next()).await.ok().flatten(),
+            };
+            let Some(message) = next else { return Ok(()) };
+            if message.sequence > self.last_sequence {
+                self.last_sequence = message.sequence;
+                self.deliver(Some(message)).await;
+            }
         }
     }
 

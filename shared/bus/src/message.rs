@@ -6,15 +6,17 @@ use lazuli_api::{FORMAT_VERSION, Format, v1};
 use lazuli_runtime::trace;
 use prost::{Message, Name};
 
+use crate::Revision;
+
 const CONTENT_TYPE: &str = "Content-Type";
 const MESSAGE_ID: &str = "Nats-Msg-Id";
 const MAX_HEADER_CHARS: usize = 500;
 
 #[derive(Clone, Debug)]
 pub struct Outgoing {
-    pub(crate) subject: String,
-    pub(crate) headers: HeaderMap,
-    pub(crate) payload: Bytes,
+    pub subject: String,
+    pub headers: HeaderMap,
+    pub payload: Bytes,
 }
 
 #[derive(Clone, Debug)]
@@ -24,7 +26,7 @@ pub struct Incoming {
     /// Its place in its stream; 0 for core NATS.
     pub sequence: u64,
     pub payload: Bytes,
-    pub(crate) headers: Option<HeaderMap>,
+    pub headers: Option<HeaderMap>,
 }
 
 /// Why a stored message cannot be used.
@@ -61,6 +63,11 @@ impl Outgoing {
     /// The stream drops a second message with this id.
     pub fn with_id(self, id: &str) -> Self {
         self.with_header(MESSAGE_ID, id)
+    }
+
+    /// The stream refuses it unless the subject's last message is still this one.
+    pub fn replacing(self, last: Revision) -> Self {
+        self.with_header("Nats-Expected-Last-Subject-Sequence", &last.0.to_string())
     }
 
     pub(crate) fn with_header(mut self, name: &'static str, value: &str) -> Self {
@@ -134,13 +141,13 @@ mod tests {
     #[test]
     fn a_newer_record_is_told_from_a_damaged_one() {
         let read = |format_version| {
-            let record = v1::LeaseRecord { format_version, holder: "a".into() };
-            decode_stored::<v1::LeaseRecord>(&record.encode_to_vec())
+            let record = v1::SummaryRecord { format_version, stack_uid: "a".into(), ..Default::default() };
+            decode_stored::<v1::SummaryRecord>(&record.encode_to_vec())
         };
-        assert_eq!(read(FORMAT_VERSION).unwrap().holder, "a");
+        assert_eq!(read(FORMAT_VERSION).unwrap().stack_uid, "a");
         assert!(matches!(read(FORMAT_VERSION + 1), Err(Unreadable::Newer(_))));
         assert!(matches!(read(0), Err(Unreadable::Unversioned)));
-        assert!(matches!(decode_stored::<v1::LeaseRecord>(b"\xff\xff"), Err(Unreadable::Damaged(_))));
+        assert!(matches!(decode_stored::<v1::SummaryRecord>(b"\xff\xff"), Err(Unreadable::Damaged(_))));
     }
 
     #[test]

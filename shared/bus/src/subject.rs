@@ -1,7 +1,7 @@
 //! Every subject that Lazuli uses. Namespaces and stack names must be DNS labels, which makes each
 //! one token.
 
-use lazuli_api::{ItemKey, Service};
+use lazuli_api::{ItemKey, Partition, Service};
 
 pub const API_ALL: &str = "lazuli.api.>";
 /// Coordinator to the managed-cluster service, by core NATS, so that no stream holds a kubeconfig.
@@ -29,22 +29,24 @@ pub fn rejected(namespace: &str) -> String {
     format!("lazuli.rejected.{namespace}")
 }
 
-pub fn reconcile(service: Service, stack_uid: &str, item: ItemKey) -> String {
-    format!("lazuli.reconcile.{}.{stack_uid}.{item}", service.token())
+/// What follows the stream's own tokens in the subjects and keys of a partition's items.
+pub fn share(service: Service, partition: Partition) -> String {
+    format!("{}.{partition}", service.token())
 }
 
-pub fn reconcile_for_service(service: Service) -> String {
-    format!("lazuli.reconcile.{}.>", service.token())
+/// `item` is `<stack uid>.<item key>`, or a wildcard.
+pub fn reconcile(share: &str, item: &str) -> String {
+    format!("lazuli.reconcile.{share}.{item}")
 }
 
-pub fn status(service: Service, stack_uid: &str, item: ItemKey) -> String {
-    format!("lazuli.status.{}.{stack_uid}.{item}", service.token())
+pub fn status(share: &str, item: &str) -> String {
+    format!("lazuli.status.{share}.{item}")
 }
 
 /// Filters for the reconcile and the status events of one item, or of a whole stack.
 pub fn internal_filters(stack_uid: &str, item: Option<ItemKey>) -> [String; 2] {
-    let item = item.map_or_else(|| "*".to_owned(), |item| item.to_string());
-    ["reconcile", "status"].map(|stream| format!("lazuli.{stream}.*.{stack_uid}.{item}"))
+    let item = item.map_or_else(|| format!("{stack_uid}.*"), |item| format!("{stack_uid}.{item}"));
+    [reconcile("*.*", &item), status("*.*", &item)]
 }
 
 /// The stack's uid and the item that end a reconcile subject, a status subject or an operation's key.

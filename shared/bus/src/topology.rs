@@ -3,11 +3,30 @@
 use std::time::Duration;
 
 use async_nats::jetstream::stream::{Config, DiscardPolicy, StorageType};
+use lazuli_api::MAX_INSTALLATION_ITEMS;
 
-use crate::{Bucket, Bus, BusError, error::failed};
+use crate::Bucket;
 
 const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 const MIB: i64 = 1 << 20;
+/// Of a stream that keeps one message for each item or stack. A limit in bytes would reserve them.
+const MAX_SUBJECTS: i64 = 2 * MAX_INSTALLATION_ITEMS as i64;
+
+/// What is not given stays as the streams have it.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct StoreSettings {
+    /// Copies of each stream and bucket [default: 3 in a cluster, else 1]
+    #[arg(long, env = "LAZULI_NATS_REPLICAS", value_name = "N", value_parser = clap::value_parser!(u8).range(1..=5))]
+    pub nats_replicas: Option<u8>,
+
+    /// The size of the streams `lazuli.event` and `lazuli.state`, each [default: 256]
+    #[arg(long, env = "LAZULI_STREAM_MIB", value_name = "MIB", value_parser = clap::value_parser!(u32).range(2..))]
+    pub stream_mib: Option<u32>,
+
+    /// How long state events and refused events are kept [default: 7d]
+    #[arg(long, env = "LAZULI_HISTORY", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub history: Option<Duration>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stream {
@@ -20,7 +39,7 @@ pub enum Stream {
 }
 
 impl Stream {
-    const ALL: [Self; 9] = [
+    pub const ALL: [Self; 9] = [
         Self::Events,
         Self::State,
         Self::Rejected,
@@ -55,12 +74,18 @@ impl Stream {
         }
     }
 
-    fn config(self) -> Config {
+    pub(crate) fn config(self) -> Config {
         let base = Config {
             name: self.name(),
             subjects: vec![self.subjects()],
             storage: StorageType::File,
             ..Config::default()
+        };
+        let latest = Config {
+            max_messages_per_subject: 1,
+            max_messages: MAX_SUBJECTS,
+            discard: DiscardPolicy::New,
+            ..base.clone()
         };
         match self {
             // When it is full a publisher gets an error; dropping the oldest would lose a request.
@@ -69,53 +94,25 @@ impl Stream {
             Self::Rejected => Config { max_bytes: 32 * MIB, max_age: WEEK, ..base },
             // The last event of each item is its stored state, so no crash falls between storing
             // and telling.
-            Self::Reconcile | Self::Status => Config { max_messages_per_subject: 1, ..base },
+            Self::Reconcile | Self::Status => latest,
             // The layout of a KV bucket, but without direct gets, which a lagging replica may answer.
-            Self::Bucket(_) => Config {
-                max_messages_per_subject: 1,
-                discard: DiscardPolicy::New,
-                allow_rollup: true,
-                deny_delete: true,
-                allow_direct: false,
-                ..base
-            },
+            Self::Bucket(_) => {
+                Config { allow_rollup: true, deny_delete: true, allow_direct: false, ..latest }
+            }
         }
     }
 }
 
-impl Bus {
-    /// Creates what is missing. What exists is never recreated.
-    pub(crate) async fn ensure_topology(&self) -> Result<(), BusError> {
-        for stream in Stream::ALL {
-            let created = self.jetstream.get_or_create_stream(stream.config()).await;
-            created.map_err(failed("set up the JetStream stream", &stream.name()))?;
+impl StoreSettings {
+    pub(crate) fn applied(&self, stream: Stream, mut config: Config) -> Config {
+        config.num_replicas = self.nats_replicas.map_or(config.num_replicas, usize::from);
+        if matches!(stream, Stream::Events | Stream::State) {
+            config.max_bytes = self.stream_mib.map_or(config.max_bytes, |mib| i64::from(mib) * MIB);
         }
-        Ok(())
-    }
-
-    /// When the stream was made, which tells it from an earlier one of its name.
-    pub async fn created(&self, stream: Stream) -> Result<i64, BusError> {
-        let name = stream.name();
-        let found = self.jetstream.get_stream(&name).await.map_err(failed("look up", &name))?;
-        Ok(found.cached_info().created.unix_timestamp())
-    }
-
-    /// Removes the messages that match `filter`.
-    pub async fn purge(&self, stream: Stream, filter: &str) -> Result<(), BusError> {
-        self.handle(stream).await?.purge().filter(filter).await.map(drop).map_err(failed("purge", filter))
-    }
-
-    /// Removes the messages up to `sequence`, that one included.
-    pub async fn purge_through(&self, stream: Stream, sequence: u64) -> Result<(), BusError> {
-        let purged = self.handle(stream).await?.purge().sequence(sequence + 1).await;
-        purged.map(drop).map_err(failed("purge", &stream.name()))
-    }
-
-    pub(crate) async fn handle(
-        &self,
-        stream: Stream,
-    ) -> Result<async_nats::jetstream::stream::Stream<()>, BusError> {
-        let name = stream.name();
-        self.jetstream.get_stream_no_info(&name).await.map_err(failed("open", &name))
+        if let Some(history) = self.history.filter(|_| matches!(stream, Stream::State | Stream::Rejected)) {
+            // The server refuses an age below the time for which it remembers message ids.
+            config.max_age = history.max(Duration::from_mins(2));
+        }
+        config
     }
 }

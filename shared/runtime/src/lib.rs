@@ -1,11 +1,13 @@
 //! Settings, telemetry, health and shutdown for every Lazuli program.
 
+mod ambient;
 mod health;
 mod telemetry;
 pub mod trace;
 
 use std::{io, net::SocketAddr, process::ExitCode};
 
+pub use ambient::{make_repeatable, now, unique_id};
 pub use health::Health;
 pub use telemetry::{LogFormat, Telemetry};
 pub use tokio_util::sync::CancellationToken;

@@ -1,6 +1,6 @@
 //! Connects one item's driver to NATS.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::{FutureExt, future::BoxFuture};
@@ -9,16 +9,16 @@ use lazuli_api::{
     v1::{Assignment, OperationRecord, Report, Standing},
 };
 use lazuli_arm::Arm;
-use lazuli_async_op::{Host, ResourceService};
-use lazuli_bus::{Bucket, Bus, Outgoing, Revision, Term, subject};
+use lazuli_async_op::{Host, Listings, ResourceService};
+use lazuli_bus::{Bucket, Bus, BusError, Outgoing, Revision, Stream, Term, subject};
 use lazuli_runtime::trace;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tracing::Span;
 
 use crate::locks::Locks;
 
-/// How many items may talk to Azure at once. An item that waits for an operation holds no turn.
-pub(crate) const TURNS: u32 = 128;
+/// How many items of a partition may be between storing an intent and storing its outcome.
+pub(crate) const TURNS: u32 = 1024;
 
 /// What all items of one term share.
 pub(crate) struct Shared {
@@ -26,13 +26,16 @@ pub(crate) struct Shared {
     pub arm: Arm,
     pub resources: Arc<dyn ResourceService>,
     pub term: Term,
+    /// The service and the partition, as subjects have them.
+    pub share: String,
     pub resync: Duration,
     pub locks: Locks,
+    pub listings: Listings,
     pub turns: Arc<Semaphore>,
 }
 
 /// An item of one stack. Two stacks that declare one id have a record each.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Slot {
     pub stack_uid: String,
     pub item: ItemKey,
@@ -50,6 +53,7 @@ pub(crate) struct ItemHost {
     pub slot: Slot,
     pub orders: watch::Receiver<Order>,
     pub revision: Revision,
+    pub last_report: Revision,
     /// The assignment has changed, and waiting for that has used up the channel's own flag.
     pub is_awaited: bool,
 }
@@ -63,29 +67,50 @@ impl Shared {
         resync: Duration,
     ) -> Self {
         let turns = Arc::new(Semaphore::new(TURNS as usize));
-        Self { bus, arm, resources, term, resync, locks: Locks::default(), turns }
+        let share = subject::share(resources.service(), term.partition);
+        Self {
+            bus,
+            arm,
+            resources,
+            term,
+            share,
+            resync,
+            locks: Locks::default(),
+            listings: Listings::default(),
+            turns,
+        }
     }
 
     pub fn record_key(&self, slot: &Slot) -> String {
-        format!("{}.{}.{}", self.resources.service().token(), slot.stack_uid, slot.item)
+        format!("{}.{slot}", self.share)
     }
 
-    pub async fn report(&self, slot: &Slot, standing: &Standing) -> anyhow::Result<()> {
-        self.check_term()?;
+    /// It names the report that it replaces, so that a former holder's, arriving late, is refused.
+    pub async fn report(&self, slot: &Slot, standing: &Standing, last: Revision) -> anyhow::Result<Revision> {
         let report = Report {
             format_version: FORMAT_VERSION,
             stack_uid: slot.stack_uid.clone(),
             item_key: slot.item.0,
             standing: Some(standing.clone()),
         };
-        let subject = subject::status(self.resources.service(), &slot.stack_uid, slot.item);
-        self.bus.store(Outgoing::new(subject, Format::Protobuf, &report)).await?;
-        Ok(())
+        let subject = subject::status(&self.share, &slot.to_string());
+        let message = Outgoing::new(subject.clone(), Format::Protobuf, &report);
+        self.term.check()?;
+        match self.bus.store(message.clone().replacing(last)).await {
+            // The last one was purged, or came from an earlier life of the item.
+            Err(BusError::Superseded(_)) => {
+                let last = self.bus.last(Stream::Status, &subject).await?.map_or(0, |last| last.sequence);
+                self.term.check()?;
+                Ok(Revision(self.bus.store(message.replacing(Revision(last))).await?))
+            }
+            stored => Ok(Revision(stored?)),
+        }
     }
+}
 
-    fn check_term(&self) -> anyhow::Result<()> {
-        anyhow::ensure!(self.term.is_held(), "its lease ran out");
-        Ok(())
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.stack_uid, self.item)
     }
 }
 
@@ -105,8 +130,12 @@ impl Host for ItemHost {
         &self.shared.arm
     }
 
-    fn service(&self) -> &dyn ResourceService {
-        self.shared.resources.as_ref()
+    fn service(&self) -> Arc<dyn ResourceService> {
+        self.shared.resources.clone()
+    }
+
+    fn listings(&self) -> &Listings {
+        &self.shared.listings
     }
 
     fn span(&self, is_resync: bool) -> Span {
@@ -143,11 +172,11 @@ impl Host for ItemHost {
     }
 
     fn may_write(&self) -> anyhow::Result<()> {
-        self.shared.check_term()
+        self.shared.term.check()
     }
 
     async fn store(&mut self, record: &OperationRecord) -> anyhow::Result<()> {
-        self.shared.check_term()?;
+        self.shared.term.check()?;
         let key = self.shared.record_key(&self.slot);
         self.revision = self.shared.bus.put(Bucket::Operations, &key, record, self.revision).await?;
         Ok(())
@@ -155,6 +184,7 @@ impl Host for ItemHost {
 
     async fn report(&mut self, standing: &Standing) -> anyhow::Result<()> {
         tracing::info!(phase = standing.phase().name(), reason = standing.reason, detail = standing.message);
-        self.shared.report(&self.slot, standing).await
+        self.last_report = self.shared.report(&self.slot, standing, self.last_report).await?;
+        Ok(())
     }
 }

@@ -8,9 +8,10 @@ use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use clap::{CommandFactory, FromArgMatches};
+use lazuli_api::Partition;
 use lazuli_arm::{Arm, ArmSettings};
 use lazuli_async_op::ResourceService;
-use lazuli_bus::{Bus, BusError, NatsSettings, serve_terms};
+use lazuli_bus::{Bus, BusError, NatsSettings, Program, StoreSettings, serve_terms};
 use lazuli_runtime::{BadSetting, Context, RuntimeSettings};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -21,7 +22,7 @@ pub struct Settings {
     pub resync: Duration,
 }
 
-/// Requests that a service answers beside keeping its items. Every replica does, standbys too.
+/// Requests that a service answers beside keeping its items. Every replica does.
 #[async_trait]
 pub trait Responder: Send + Sync {
     /// Runs until it is dropped.
@@ -73,7 +74,7 @@ impl Worker {
     }
 }
 
-/// Runs a service until shutdown. It waits for NATS, and stands by while another replica is active.
+/// Runs a service until shutdown. It waits for NATS.
 pub async fn run(
     worker: Worker,
     nats: NatsSettings,
@@ -85,10 +86,23 @@ pub async fn run(
     let Some(bus) = Bus::wait_for(&nats, program, &context).await.map_err(BadSetting::new)? else {
         return Ok(());
     };
-    let keeping = serve_terms(&bus, program, &context, |term| {
-        let shared =
-            host::Shared::new(bus.clone(), arm.clone(), worker.resources.clone(), term, settings.resync);
-        supervisor::serve(Arc::new(shared), context.shutdown.clone())
+    serve(worker, bus, arm, settings, context).await
+}
+
+/// As [`run`], on a bus that is already there.
+pub async fn serve(
+    worker: Worker,
+    bus: Bus,
+    arm: Arm,
+    settings: Settings,
+    context: Context,
+) -> anyhow::Result<()> {
+    let name = worker.resources.service().program();
+    let program = Program { name, partitions: Partition::COUNT, store: StoreSettings::default() };
+    let parts = (bus.clone(), arm.clone(), worker.resources.clone());
+    let keeping = serve_terms(&bus, program, &context, move |term| {
+        let (bus, arm, resources) = parts.clone();
+        supervisor::serve(Arc::new(host::Shared::new(bus, arm, resources, term, settings.resync)))
     });
     let responding = async {
         match &worker.responder {
@@ -97,6 +111,7 @@ pub async fn run(
         }
     };
     tokio::select! {
+        biased;
         kept = keeping => kept,
         responded = responding => Ok(responded?),
     }

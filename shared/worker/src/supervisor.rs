@@ -1,14 +1,18 @@
-//! Keeps one task for each assigned item, for one term.
+//! Keeps one task for each assigned item, for one term on one partition.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use lazuli_api::{
-    Reason, Time,
-    v1::{Assignment, OperationRecord, Phase, Standing, Version},
+    Reason,
+    v1::{Assignment, OperationRecord, Phase, Report, Standing, Version},
 };
-use lazuli_async_op::{Machine, drive};
+use lazuli_async_op::{Machine, Resumed, drive};
 use lazuli_bus::{Bucket, Follower, Incoming, Revision, Stream, Unreadable, decode_stored, subject};
-use lazuli_runtime::CancellationToken;
+use lazuli_runtime::now;
 use tokio::{sync::watch, task::JoinSet, time::timeout};
 
 use crate::host::{ItemHost, Order, Shared, Slot, TURNS};
@@ -22,19 +26,22 @@ type Ended = anyhow::Result<(Slot, Option<Version>)>;
 struct Supervisor {
     shared: Arc<Shared>,
     /// The stored records that no task has taken yet.
-    records: HashMap<Slot, Incoming>,
+    records: BTreeMap<Slot, Incoming>,
+    /// While it starts: what the coordinator was last told.
+    reports: HashMap<Slot, Incoming>,
     orders: HashMap<Slot, watch::Sender<Order>>,
     tasks: JoinSet<Ended>,
 }
 
-pub(crate) async fn serve(shared: Arc<Shared>, shutdown: CancellationToken) -> anyhow::Result<()> {
+pub(crate) async fn serve(shared: Arc<Shared>) -> anyhow::Result<()> {
     let mut supervisor = Supervisor {
         shared: shared.clone(),
-        records: HashMap::new(),
+        records: BTreeMap::new(),
+        reports: HashMap::new(),
         orders: HashMap::new(),
         tasks: JoinSet::new(),
     };
-    if let Some(failed) = shutdown.run_until_cancelled(supervisor.run()).await {
+    if let Some(failed) = shared.term.ending.run_until_cancelled(supervisor.run()).await {
         return failed;
     }
     let _all_turns = timeout(SHUTDOWN_GRACE, shared.turns.acquire_many(TURNS)).await;
@@ -44,26 +51,26 @@ pub(crate) async fn serve(shared: Arc<Shared>, shutdown: CancellationToken) -> a
 
 impl Supervisor {
     async fn run(&mut self) -> anyhow::Result<()> {
-        let (bus, service) = (self.shared.bus.clone(), self.shared.resources.service());
-        let records = bus.entries(Bucket::Operations, &format!("{}.>", service.token())).await?;
-        self.records =
-            records.into_iter().filter_map(|entry| Some((Slot::of(&entry.subject)?, entry))).collect();
-        let mut events =
-            Follower::start(&bus, Stream::Reconcile, &subject::reconcile_for_service(service), 0);
+        let (bus, share) = (self.shared.bus.clone(), self.shared.share.clone());
+        let mut events = Follower::start(&bus, Stream::Reconcile, &subject::reconcile(&share, ">"), 0);
+        let mut reports = Follower::stored(&bus, Stream::Status, &subject::status(&share, ">"));
+        let by_slot = |entry: Incoming| Some((Slot::of(&entry.subject)?, entry));
+        let records = bus.entries(Bucket::Operations, &format!("{share}.>")).await?;
+        self.records = records.into_iter().filter_map(by_slot).collect();
+        self.reports = reports.backlog().await.into_iter().filter_map(by_slot).collect();
 
-        // No item may start before every running operation has its lock back.
-        let all_turns = self.shared.turns.clone().acquire_many_owned(TURNS).await?;
+        // Running operations get their locks back before any other item starts.
         let mut backlog = events.backlog().await;
         backlog.sort_by_cached_key(|event| !self.has_operation(event));
         for event in backlog {
             self.accept(&event);
         }
-        drop(all_turns);
+        self.reports = HashMap::new();
         self.drop_finished_records().await?;
 
         loop {
             tokio::select! {
-                event = events.next() => self.accept(&event),
+                biased;
                 Some(ended) = self.tasks.join_next() => {
                     let (slot, version) = ended??;
                     // The item may have been declared again while its task was ending.
@@ -72,6 +79,7 @@ impl Supervisor {
                         self.start(slot, order);
                     }
                 }
+                event = events.next() => self.accept(&event),
             }
         }
     }
@@ -89,10 +97,10 @@ impl Supervisor {
             decode_stored::<OperationRecord>(&entry.payload)
                 .is_ok_and(|r| r.standing.is_some_and(|s| s.is_finished()))
         };
-        let finished: Vec<Slot> =
-            self.records.extract_if(|_, entry| is_finished(entry)).map(|(slot, _)| slot).collect();
-        for slot in finished {
-            self.shared.bus.remove(Bucket::Operations, &self.shared.record_key(&slot)).await?;
+        let finished: Vec<_> = self.records.extract_if(.., |_, entry| is_finished(entry)).collect();
+        for (slot, entry) in finished {
+            let key = self.shared.record_key(&slot);
+            self.shared.bus.remove(Bucket::Operations, &key, Revision(entry.sequence)).await?;
         }
         Ok(())
     }
@@ -121,6 +129,12 @@ impl Supervisor {
     }
 
     fn start(&mut self, slot: Slot, order: Order) {
+        let report = self.reports.remove(&slot);
+        let last_report = Revision(report.as_ref().map_or(0, |report| report.sequence));
+        let reported = report.and_then(|report| decode_stored::<Report>(&report.payload).ok()?.standing);
+        if reported.as_ref().is_some_and(|end| end.is_finished() && end.version == order.assignment.version) {
+            return;
+        }
         let entry = self.records.get(&slot);
         let revision = Revision(entry.map_or(0, |entry| entry.sequence));
         let record = match entry.map(|entry| decode_stored::<OperationRecord>(&entry.payload)) {
@@ -134,15 +148,11 @@ impl Supervisor {
                 OperationRecord { was_reset: true, ..OperationRecord::default() }
             }
         };
-        let machine = match Machine::resume(
-            order.assignment.clone(),
-            record.clone(),
-            self.shared.resync,
-            Time::now(),
-        ) {
-            Ok(machine) => machine,
-            Err(cause) => return self.refuse(slot, order, cause.to_string()),
-        };
+        let machine =
+            match Machine::resume(order.assignment.clone(), record.clone(), self.shared.resync, now()) {
+                Ok(machine) => machine,
+                Err(cause) => return self.refuse(slot, order, cause.to_string()),
+            };
         self.records.remove(&slot);
         let lock = machine
             .is_operating()
@@ -150,10 +160,14 @@ impl Supervisor {
 
         let (sender, orders) = watch::channel(order);
         self.orders.insert(slot.clone(), sender);
-        let mut host = ItemHost { shared: self.shared.clone(), slot, orders, revision, is_awaited: false };
+        let shared = self.shared.clone();
+        let mut host = ItemHost { shared, slot, orders, revision, last_report, is_awaited: false };
+        let is_reported = reported.is_some() && reported == record.standing;
+        let resumed = Box::new(Resumed { machine, stored: record, is_reported, lock });
         self.tasks.spawn(async move {
-            let version = drive(&mut host, machine, record, lock).await?;
-            host.shared.bus.remove(Bucket::Operations, &host.shared.record_key(&host.slot)).await?;
+            let version = drive(&mut host, *resumed).await?;
+            let key = host.shared.record_key(&host.slot);
+            Box::pin(host.shared.bus.remove(Bucket::Operations, &key, host.revision)).await?;
             Ok((host.slot, version))
         });
     }
@@ -171,7 +185,8 @@ impl Supervisor {
             owned: true,
             ..Standing::default()
         };
-        self.tasks
-            .spawn(async move { shared.report(&slot, &standing).await.map(|()| (slot, standing.version)) });
+        self.tasks.spawn(async move {
+            shared.report(&slot, &standing, Revision::default()).await.map(|_| (slot, standing.version))
+        });
     }
 }

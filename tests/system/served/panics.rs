@@ -1,6 +1,6 @@
 //! A bug in a service, met by the real driver.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::{FutureExt, future::BoxFuture};
@@ -10,14 +10,15 @@ use lazuli_api::{
 };
 use lazuli_arm::Arm;
 use lazuli_async_op::{
-    Declaration, Description, Failure, Found, Host, Item, Machine, ResourceService, drive,
+    Declaration, Description, Failure, Found, Host, Item, Listings, Machine, ResourceService, Resumed, drive,
 };
 use serde_json::{Value, json};
 
 use super::{declared, playback::Playback, recording::Exchange};
 
 /// Its own service, which panics. It ends the driver with the first report.
-struct Buggy(Arm);
+#[derive(Clone)]
+struct Buggy(Arm, Arc<Listings>);
 
 #[async_trait]
 impl ResourceService for Buggy {
@@ -43,8 +44,12 @@ impl Host for Buggy {
         &self.0
     }
 
-    fn service(&self) -> &dyn ResourceService {
-        self
+    fn service(&self) -> Arc<dyn ResourceService> {
+        Arc::new(self.clone())
+    }
+
+    fn listings(&self) -> &Listings {
+        &self.1
     }
 
     fn span(&self, _: bool) -> tracing::Span {
@@ -91,6 +96,8 @@ async fn a_panic_is_reported_as_the_failure_of_its_item() {
     let machine =
         Machine::resume(assignment, OperationRecord::default(), Duration::from_mins(5), Time::now());
 
-    let ended = drive(&mut Buggy(playback.arm), machine.unwrap(), OperationRecord::default(), None).await;
+    let resumed =
+        Resumed { machine: machine.unwrap(), stored: Default::default(), is_reported: false, lock: None };
+    let ended = drive(&mut Buggy(playback.arm, Arc::default()), resumed).await;
     assert_eq!(ended.unwrap_err().to_string(), "Failed: Panic: Lazuli has a bug: a planted bug");
 }

@@ -23,8 +23,10 @@ pub struct Cloud {
 impl Cloud {
     /// Checks the settings, and names everything that is missing. It contacts nobody.
     pub fn azure(args: &Up) -> Outcome<Self> {
-        let coordinator =
-            lazuli_coordinator::Settings { installation: args.installation.clone().unwrap_or_default() };
+        let coordinator = lazuli_coordinator::Settings {
+            installation: args.installation.clone().unwrap_or_default(),
+            ..Default::default()
+        };
         let installation =
             coordinator.check().map(|()| coordinator.installation).map_err(|error| error.to_string());
         match (installation, Arm::new(&args.arm).map_err(|error| error_chain(&error))) {

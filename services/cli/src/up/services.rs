@@ -27,7 +27,8 @@ impl Services {
         // A token of their own, so that a signal cannot make their ending look like a crash.
         let context = Context { health: process.health.clone(), ..Context::default() };
         let mut tasks = JoinSet::new();
-        let settings = lazuli_coordinator::Settings { installation: cloud.installation.clone() };
+        let settings =
+            lazuli_coordinator::Settings { installation: cloud.installation.clone(), ..Default::default() };
         tasks.spawn(lazuli_coordinator::run(nats.clone(), settings, context.clone()));
         for service in [
             lazuli_network::service(),

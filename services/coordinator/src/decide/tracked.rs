@@ -109,6 +109,11 @@ impl Tracked {
         StackName::of(&self.stack)
     }
 
+    /// Its items, those on their way out included.
+    pub fn size(&self) -> usize {
+        self.graph.items.len() + self.removals.len()
+    }
+
     pub fn owner(&self) -> String {
         Owner::name(&self.record.installation, self.stack.namespace(), self.stack.name())
     }

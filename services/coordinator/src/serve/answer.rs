@@ -1,7 +1,7 @@
 //! Answers on `lazuli.api`.
 
 use lazuli_api::{
-    ErrorCode, Format, Time,
+    ErrorCode, Format,
     v1::{Error, ListReply, ListRequest, Stack, StackReply, StackRequest, StackStatus},
 };
 use lazuli_bus::{Bus, Incoming, Outgoing, subject};
@@ -46,6 +46,8 @@ pub(super) async fn send(bus: &Bus, reply: Outgoing) {
 
 impl Coordinator {
     pub(super) async fn answer(&mut self, request: &Incoming) -> anyhow::Result<()> {
+        // A replica that was frozen leaves the answer to its successor.
+        self.term.check()?;
         let answering = async {
             let (error, broken) = match self.serve_request(request).await {
                 Ok(()) => return Ok(()),
@@ -118,7 +120,7 @@ impl Coordinator {
         status.conditions.iter().for_each(|condition| _ = room.take(condition));
         status.left.retain(|left| room.take(left));
 
-        let (plan, now) = (plan(&entry.tracked, &self.claims), Time::now());
+        let (plan, now) = (plan(&entry.tracked, &self.claims), lazuli_runtime::now());
         let mut views = plan
             .views
             .iter()

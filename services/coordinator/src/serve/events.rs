@@ -60,7 +60,7 @@ impl Events {
 
     pub async fn purge(&mut self, bus: &Bus) -> anyhow::Result<()> {
         if self.purgeable > self.purged {
-            bus.purge_through(Stream::Events, self.purgeable).await?;
+            bus.purge(Stream::Events, &Stream::Events.subjects(), self.purgeable).await?;
         }
         (self.purged, self.purgeable) = (self.purgeable, self.done.sequence);
         Ok(())

@@ -27,7 +27,11 @@ impl Coordinator {
 
         let (bus, format) = (self.bus.clone(), request.format());
         let Some(reply_to) = request.reply.clone() else { return Ok(()) };
+        let busy =
+            |_| Error::new(ErrorCode::Unavailable, "too many requests are waiting for Azure; try again");
+        let place = self.forwards.clone().try_acquire_owned().map_err(busy)?;
         let forwarding = async move {
+            let _place = place;
             let reply = match fetch(&bus, &asking).await {
                 Ok(reply) => Outgoing::new(reply_to, format, &reply),
                 Err(error) => Outgoing::refusal(reply_to, format, error),

@@ -1,13 +1,19 @@
 //! Rebuilds the coordinator's memory from JetStream.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use lazuli_api::v1::{Assignment, StackRecord, SummaryRecord};
 use lazuli_bus::{Bucket, Bus, Follower, Revision, Stream, Term, decode_stored, subject};
 use lazuli_runtime::BadSetting;
+use tokio::sync::Semaphore;
 
-use super::{Coordinator, Entry, events::Events, settle::summary_key};
+use super::{Coordinator, Entry, Positions, events::Events, settle::summary_key};
 use crate::decide::Claims;
+
+const MAX_FORWARDS: usize = 256;
 
 /// Gives the coordinator, then the reports and the events that it has yet to take.
 pub(super) async fn load(
@@ -25,6 +31,9 @@ pub(super) async fn load(
         claims: Claims::default(),
         unsettled: BTreeMap::new(),
         down: Vec::new(),
+        items: 0,
+        known: Positions::default(),
+        forwards: Arc::new(Semaphore::new(MAX_FORWARDS)),
     };
     coordinator.load_stacks().await?;
     coordinator.load_summaries().await?;
@@ -62,6 +71,7 @@ impl Coordinator {
                 Ok(record) => {
                     let mut entry = Entry { revision: Revision(stored.sequence), ..Entry::default() };
                     entry.tracked.set_record(record);
+                    self.items += entry.tracked.size();
                     self.by_uid.insert(entry.tracked.stack().uid().to_owned(), entry.tracked.name());
                     self.stacks.insert(entry.tracked.name(), entry);
                 }
@@ -89,10 +99,14 @@ impl Coordinator {
     }
 
     async fn load_assignments(&mut self) -> anyhow::Result<()> {
-        let mut events = Follower::start(&self.bus, Stream::Reconcile, &Stream::Reconcile.subjects(), 0);
+        let mut events = Follower::stored(&self.bus, Stream::Reconcile, &Stream::Reconcile.subjects());
         while let Some(event) = events.next_stored().await {
-            let item =
+            self.known.reconcile = event.sequence;
+            let mut item =
                 subject::item_of(&event.subject).and_then(|(uid, key)| Some((self.entry_of(uid)?, key)));
+            if let Some((entry, key)) = &mut item {
+                entry.assigned_at.insert(*key, Revision(event.sequence));
+            }
             match (item, decode_stored::<Assignment>(&event.payload)) {
                 (Some((entry, key)), Ok(assignment)) => drop(entry.tracked.assigned.insert(key, assignment)),
                 // The next plan sends it again.

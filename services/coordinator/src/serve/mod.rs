@@ -8,15 +8,18 @@ mod load;
 mod request;
 mod settle;
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use futures::{FutureExt, StreamExt};
 use lazuli_api::{
     ItemKey, Service,
     v1::{Report, StackStatus, SummaryRecord},
 };
-use lazuli_bus::{Bus, Follower, Incoming, Revision, Stream, Term, decode_stored, subject};
-use lazuli_runtime::CancellationToken;
+use lazuli_bus::{Bus, Incoming, Revision, Stream, Term, decode_stored, subject};
+use tokio::sync::Semaphore;
 
 use crate::decide::{Claims, StackName, Tracked};
 
@@ -36,12 +39,26 @@ struct Coordinator {
     unsettled: BTreeMap<StackName, Option<String>>,
     /// Services without a live replica.
     down: Vec<Service>,
+    /// How many items the stacks declare together.
+    items: usize,
+    /// How far the reconcile and the status stream are known. No purge goes further.
+    known: Positions,
+    /// Bounds the requests that wait for a service's answer.
+    forwards: Arc<Semaphore>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Positions {
+    reconcile: u64,
+    status: u64,
 }
 
 #[derive(Default)]
 struct Entry {
     tracked: Tracked,
     revision: Revision,
+    /// Of each item's reconcile event, which the next one must name.
+    assigned_at: HashMap<ItemKey, Revision>,
     summary: SummaryRecord,
     summary_revision: Revision,
     /// As of the last plan, without its resources.
@@ -50,12 +67,8 @@ struct Entry {
     announced: HashMap<ItemKey, u64>,
 }
 
-pub(crate) async fn serve(
-    bus: Bus,
-    term: Term,
-    installation: String,
-    shutdown: CancellationToken,
-) -> anyhow::Result<()> {
+pub(crate) async fn serve(bus: Bus, term: Term, installation: String) -> anyhow::Result<()> {
+    let ending = term.ending.clone();
     let starting = async {
         let (mut coordinator, reports, mut events) = load::load(bus.clone(), term, installation).await?;
         // An event that the last term may have half applied goes before any new request.
@@ -64,39 +77,41 @@ pub(crate) async fn serve(
         }
         anyhow::Ok((coordinator, reports, events))
     };
-    let Some(started) = shutdown.run_until_cancelled(starting).await else { return Ok(()) };
+    let Some(started) = ending.run_until_cancelled(starting).await else { return Ok(()) };
     let (mut coordinator, mut reports, mut events) = started?;
-    let mut requests = bus.subscribe(subject::API_ALL, Some("coordinator")).await?;
+    // In no queue group, where a frozen predecessor would swallow its share of the requests.
+    let mut requests = bus.subscribe(subject::API_ALL, None).await?;
     let mut liveness = liveness::Liveness::watch(&bus);
     let mut purges = events::purge_timer();
 
     loop {
         coordinator.settle_all().await?;
         tokio::select! {
-            () = shutdown.cancelled() => return Ok(()),
-            report = reports.next() => coordinator.take_reports(&report, &mut reports).await?,
-            event = events.follower.next() => coordinator.take_event(&mut events, &event).await?,
-            Some(request) = requests.next() => coordinator.answer(&request).await?,
-            down = liveness.changed() => {
-                coordinator.down = down;
-                coordinator.unsettled.extend(coordinator.stacks.keys().map(|name| (name.clone(), None)));
-            }
-            _ = purges.tick() => events.purge(&bus).await?,
+                    biased;
+                    () = ending.cancelled() => return Ok(()),
+                    _ = purges.tick() => events.purge(&bus).await?,
+        down = liveness.changed() => {
+                        coordinator.down = down;
+                        coordinator.unsettled.extend(coordinator.stacks.keys().map(|name| (name.clone(), None)));
+                    }
+                    Some(request) = requests.next() => coordinator.answer(&request).await?,
+                    event = events.follower.next() => coordinator.take_event(&mut events, &event).await?,
+                    report = reports.next() => coordinator.take_report(&report).await?,
+                }
+        // Whatever has won above, the others are not starved.
+        if let Some(event) = events.follower.next().now_or_never() {
+            coordinator.take_event(&mut events, &event).await?;
+        }
+        for _ in 0..MAX_REPORT_BATCH {
+            let Some(report) = tokio::task::unconstrained(reports.next()).now_or_never() else { break };
+            coordinator.take_report(&report).await?;
         }
     }
 }
 
 impl Coordinator {
-    async fn take_reports(&mut self, first: &Incoming, reports: &mut Follower) -> anyhow::Result<()> {
-        self.take_report(first).await?;
-        for _ in 1..MAX_REPORT_BATCH {
-            let Some(report) = reports.next().now_or_never() else { break };
-            self.take_report(&report).await?;
-        }
-        Ok(())
-    }
-
     async fn take_report(&mut self, event: &Incoming) -> anyhow::Result<()> {
+        self.known.status = event.sequence;
         let report: Report = match decode_stored(&event.payload) {
             Ok(report) => report,
             Err(cause) => return self.reject_internal(event, &cause).await,
@@ -117,14 +132,9 @@ impl Coordinator {
     async fn discard(&self, stream: Stream, message: &Incoming) -> anyhow::Result<()> {
         // It may belong to a stack whose record cannot be read. A wildcard would purge others too.
         if self.unreadable.is_empty() && !message.subject.contains(['*', '>']) {
-            self.bus.purge(stream, &message.subject).await?;
+            self.term.check()?;
+            self.bus.purge(stream, &message.subject, message.sequence).await?;
         }
-        Ok(())
-    }
-
-    /// Call before each write, in case this process was frozen and has been replaced.
-    fn check_term(&self) -> anyhow::Result<()> {
-        anyhow::ensure!(self.term.is_held(), "its lease ran out");
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! Reads a request, and carries out those that change a stack.
 
 use lazuli_api::{
-    ErrorCode, Format, Time, check, is_dns_label,
+    ErrorCode, Format, MAX_INSTALLATION_ITEMS, check, is_dns_label,
     v1::{ApplyRequest, Error, EventPosition, Problem, StackRecord, StackRequest},
 };
 use lazuli_bus::{Bucket, BusError, Incoming, subject};
@@ -11,7 +11,7 @@ use tracing::Span;
 
 use super::{Coordinator, Entry};
 use crate::decide::{
-    StackName, Use,
+    StackName, Tracked, Use,
     admit::{self, Apply},
 };
 
@@ -150,19 +150,26 @@ impl Coordinator {
         if event.is_some() && current.is_some_and(|current| current.record().last_event == event) {
             return Ok(false);
         }
+        if let Change::Apply(apply) = &change
+            && self.items + apply.graph.items.len()
+                > MAX_INSTALLATION_ITEMS + current.map_or(0, Tracked::size)
+        {
+            let message = format!("an installation may have {MAX_INSTALLATION_ITEMS} items in all");
+            return Err(Error::new(ErrorCode::TooLarge, message).into());
+        }
         let is_apply = matches!(change, Change::Apply(_));
         let record = match (change, current) {
             (Change::Apply(apply), None) => Some(admit::create(
                 *apply,
                 &self.installation,
-                uuid::Uuid::new_v4().to_string(),
-                Time::now(),
+                lazuli_runtime::unique_id(),
+                lazuli_runtime::now(),
             )?),
             (Change::Apply(apply), Some(current)) => admit::update(current, *apply)?,
             (Change::Delete(_) | Change::Reconcile(_), None) => return Err(admit::not_found(name).into()),
             (Change::Delete(request), Some(current)) => {
                 admit::check_preconditions(Some(current.stack()), &request.uid, request.generation)?;
-                admit::delete(current, Time::now())?
+                admit::delete(current, lazuli_runtime::now())?
             }
             (Change::Reconcile(request), Some(current)) => {
                 admit::check_preconditions(Some(current.stack()), &request.uid, request.generation)?;
@@ -191,12 +198,14 @@ impl Coordinator {
 
     /// Memory follows the store, never the other way round.
     pub(super) async fn store(&mut self, name: &StackName, record: StackRecord) -> anyhow::Result<()> {
-        self.check_term()?;
+        self.term.check()?;
         let expected = self.stacks.get(name).map(|entry| entry.revision).unwrap_or_default();
         let revision = self.bus.put(Bucket::Stacks, &name.key(), &record, expected).await?;
         let entry = self.stacks.entry(name.clone()).or_default();
         entry.revision = revision;
+        self.items -= entry.tracked.size();
         entry.tracked.set_record(record);
+        self.items += entry.tracked.size();
         self.by_uid.insert(entry.tracked.stack().uid().to_owned(), name.clone());
         let affected = self.claims.update(name, Some(&entry.tracked));
         self.claims.grant(&entry.tracked);

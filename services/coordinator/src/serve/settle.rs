@@ -2,17 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt};
 use lazuli_api::{
-    ArmId, FORMAT_VERSION, Format, ItemKey, Kind, Time, digest,
+    ArmId, FORMAT_VERSION, Format, ItemKey, Kind, Partition, digest,
     v1::{Assignment, LeftResource, ResourceStatus, Stack, StackStatus, StateEvent, SummaryRecord},
 };
-use lazuli_bus::{Bucket, Bus, Outgoing, Stream, subject};
+use lazuli_bus::{Bucket, Bus, Outgoing, Revision, Stream, subject};
 use lazuli_runtime::trace;
 use prost::Message;
 use tracing::Instrument;
 
-use super::{Coordinator, Entry, answer::Room};
+use super::{Coordinator, Entry, Positions, answer::Room};
 use crate::decide::{Plan, StackName, Tracked, conditions, plan};
 
 /// Up to this size a state event has every item. Beyond it, that would make the bytes written grow
@@ -20,6 +20,9 @@ use crate::decide::{Plan, StackName, Tracked, conditions, plan};
 const MAX_ITEMS_IN_FULL: usize = 100;
 /// The record shares one message with a manifest.
 const MAX_STORED_LEFT: usize = 200;
+
+/// How many reconcile events are on their way to the store at once.
+const DISPATCH_WINDOW: usize = 256;
 
 pub(super) fn summary_key(stack_uid: &str) -> String {
     format!("summary.{stack_uid}")
@@ -45,10 +48,11 @@ impl Coordinator {
     }
 
     async fn settle(&mut self, name: &StackName) -> anyhow::Result<()> {
-        self.check_term()?;
+        self.term.check()?;
         let Some(entry) = self.stacks.get_mut(name) else { return Ok(()) };
         for stray in entry.tracked.forget_strays() {
-            purge_events(&self.bus, entry.tracked.stack().uid(), Some(stray)).await?;
+            entry.assigned_at.remove(&stray);
+            purge_events(&self.bus, entry.tracked.stack().uid(), Some(stray), self.known).await?;
         }
         if !entry.tracked.removals.is_empty() {
             self.unsettled
@@ -57,7 +61,7 @@ impl Coordinator {
         self.claims.grant(&entry.tracked);
         let outcome = Outcome::of(plan(&entry.tracked, &self.claims), entry, &self.down);
         let Outcome { dispatch, status, ended, resources } = outcome;
-        send(&self.bus, &mut entry.tracked, dispatch).await?;
+        self.known.reconcile = self.known.reconcile.max(send(&self.bus, entry, dispatch).await?);
         entry.status = status;
 
         if entry.tracked.stack().is_deleting() && resources.is_empty() {
@@ -87,9 +91,10 @@ impl Coordinator {
         publish(&self.bus, &entry.tracked, &event, "deleted").await?;
         tracing::info!("deleted the stack {name}");
 
-        self.bus.remove(Bucket::Stacks, &name.key()).await?;
-        self.bus.remove(Bucket::Progress, &summary_key(&uid)).await?;
-        purge_events(&self.bus, &uid, None).await?;
+        self.bus.remove(Bucket::Stacks, &name.key(), entry.revision).await?;
+        self.bus.remove(Bucket::Progress, &summary_key(&uid), entry.summary_revision).await?;
+        purge_events(&self.bus, &uid, None, self.known).await?;
+        self.items -= entry.tracked.size();
         self.by_uid.remove(&uid);
         self.unsettled.extend(self.claims.update(name, None).into_iter().map(|name| (name, None)));
         Ok(())
@@ -98,7 +103,7 @@ impl Coordinator {
 
 impl Outcome {
     fn of(plan: Plan, entry: &Entry, down: &[lazuli_api::Service]) -> Self {
-        let (stack, record, now) = (entry.tracked.stack(), entry.tracked.record(), Time::now());
+        let (stack, record, now) = (entry.tracked.stack(), entry.tracked.record(), lazuli_runtime::now());
         let open = || plan.views.iter().filter(|view| !view.progress.is_finished());
         let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
         let status = StackStatus {
@@ -126,24 +131,33 @@ impl Outcome {
     }
 }
 
+/// Gives the highest sequence written. Each event names the one that it replaces, so that a
+/// predecessor's, arriving late, is refused.
 async fn send(
     bus: &Bus,
-    stack: &mut Tracked,
+    entry: &mut Entry,
     dispatch: Vec<(ItemKey, Kind, Assignment)>,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<u64> {
     if dispatch.is_empty() {
-        return Ok(());
+        return Ok(0);
     }
     // In the trace of the request that they serve, whichever report has released them.
     let span = tracing::info_span!(parent: None, "dispatch", otel.kind = "producer", items = dispatch.len());
-    let span = trace::continued(span, Some(&stack.record().traceparent));
-    let messages = dispatch.iter().map(|(key, kind, assignment)| {
-        let subject = subject::reconcile(kind.service(), &assignment.stack_uid, *key);
-        bus.store(span.in_scope(|| Outgoing::new(subject, Format::Protobuf, assignment)))
-    });
-    try_join_all(messages).await?;
-    stack.assigned.extend(dispatch.into_iter().map(|(key, _, assignment)| (key, assignment)));
-    Ok(())
+    let span = trace::continued(span, Some(&entry.tracked.record().traceparent));
+    let mut storing = Vec::new();
+    for (key, kind, assignment) in &dispatch {
+        let id: ArmId = assignment.inputs.as_ref().map_or("", |inputs| &inputs.id).parse()?;
+        let share = subject::share(kind.service(), Partition::of(id.subscription()));
+        let subject = subject::reconcile(&share, &format!("{}.{key}", assignment.stack_uid));
+        let message = span.in_scope(|| Outgoing::new(subject, Format::Protobuf, assignment));
+        storing.push(bus.store(message.replacing(entry.assigned_at.get(key).copied().unwrap_or_default())));
+    }
+    let sequences: Vec<u64> = futures::stream::iter(storing).buffered(DISPATCH_WINDOW).try_collect().await?;
+    for ((key, _, assignment), sequence) in dispatch.into_iter().zip(&sequences) {
+        entry.assigned_at.insert(key, Revision(*sequence));
+        entry.tracked.assigned.insert(key, assignment);
+    }
+    Ok(sequences.into_iter().max().unwrap_or(0))
 }
 
 /// Publishes a state event if conditions, outputs or drift have changed, and then remembers that.
@@ -212,8 +226,13 @@ async fn publish(bus: &Bus, tracked: &Tracked, event: &StateEvent, id: &str) -> 
     Ok(())
 }
 
-async fn purge_events(bus: &Bus, stack_uid: &str, item: Option<ItemKey>) -> anyhow::Result<()> {
+async fn purge_events(
+    bus: &Bus,
+    stack_uid: &str,
+    item: Option<ItemKey>,
+    known: Positions,
+) -> anyhow::Result<()> {
     let [reconcile, status] = subject::internal_filters(stack_uid, item);
-    bus.purge(Stream::Reconcile, &reconcile).await?;
-    Ok(bus.purge(Stream::Status, &status).await?)
+    bus.purge(Stream::Reconcile, &reconcile, known.reconcile).await?;
+    Ok(bus.purge(Stream::Status, &status, known.status).await?)
 }

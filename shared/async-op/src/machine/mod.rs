@@ -7,6 +7,7 @@
 mod apply;
 mod operation;
 mod remove;
+mod resync;
 mod retry;
 mod standing;
 #[cfg(test)]
@@ -18,7 +19,7 @@ use lazuli_api::{
     ArmId, FORMAT_VERSION, Time,
     v1::{Assignment, Goal, OperationRecord, Pace, Phase, Standing},
 };
-use lazuli_arm::{ArmError, ErrorClass, Precondition, Response};
+use lazuli_arm::{ArmError, ErrorClass, Precondition, Response, WriteKind};
 use serde_json::Value;
 
 use crate::{Declaration, Description, Failure, Found, InvalidItem, Item};
@@ -60,6 +61,16 @@ pub enum Write {
     Act(&'static str),
 }
 
+impl Write {
+    pub fn kind(&self) -> WriteKind {
+        match self {
+            Self::Put { .. } => WriteKind::Put,
+            Self::Delete { .. } => WriteKind::Delete,
+            Self::Act(_) => WriteKind::Action,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub enum Event {
     Observed(Result<Box<Observation>, Failure>),
@@ -93,6 +104,8 @@ pub struct Machine {
     /// A `Location` that replaces the stored one, which stays valid.
     newer_location: Option<String>,
     unreadable_polls: u32,
+    /// The write that the next read will most likely call for.
+    expected: Option<WriteKind>,
     /// The phase that a successful description ends in.
     settling: Phase,
     jitter: fastrand::Rng,
@@ -119,11 +132,17 @@ impl Machine {
             next_look: now,
             newer_location: None,
             unreadable_polls: 0,
+            expected: None,
             settling: Phase::Ready,
         };
-        if machine.standing.is_ready() && machine.standing.retry_at.is_none() {
-            // Spread out, so that a restart causes no burst of reads.
-            machine.next_look = now + resync.mul_f64(machine.jitter.f64());
+        // A restart causes no burst of reads.
+        match machine.standing.retry_at {
+            None if machine.standing.is_ready() => machine.await_resync(now),
+            None if machine.standing.stalled => {
+                let age = now.since(Time(machine.standing.since.unwrap_or(now.0)));
+                machine.next_look = now + age.min(resync).mul_f64(machine.jitter.f64());
+            }
+            _ => machine.guess_write(),
         }
         machine.resume_operation(now);
         machine.assign(assignment, now)?;
@@ -192,6 +211,7 @@ impl Machine {
 
     fn observed(&mut self, observation: Observation, now: Time) -> Action {
         self.standing.retry_at = None;
+        self.expected = None;
         if let Some(action) = self.follow_by_reading(&observation.found, now) {
             return action;
         }
@@ -199,6 +219,22 @@ impl Machine {
             Some(declaration) => self.apply(&observation.found, declaration, observation.shown, now),
             None => self.remove(observation.found, now),
         }
+    }
+
+    /// Room for this write is best reserved before the next pass, which then needs only one read.
+    pub fn expected_write(&self) -> Option<WriteKind> {
+        self.expected.filter(|_| self.pace == Pace::Run && !self.is_operating())
+    }
+
+    fn guess_write(&mut self) {
+        let (rules, is_known) = (&self.item.rules, self.standing.owned || self.record.ready_at.is_some());
+        self.expected = match self.item.inputs.goal() {
+            Goal::Apply if rules.create && !is_known && self.item.inputs.granted_to.is_empty() => {
+                Some(WriteKind::Put)
+            }
+            Goal::Delete if self.standing.owned => Some(WriteKind::Delete),
+            _ => None,
+        };
     }
 
     pub fn item(&self) -> &Item {

@@ -35,6 +35,7 @@ impl Machine {
             declared.iter().filter(|place| !self.record.declared.contains(place)).cloned().collect();
         self.record.declared.extend(added);
         self.record.ready_at = None;
+        self.expected = Some(write.kind());
         self.record.operation = Some(Operation {
             verb: verb.into(),
             started_at: now.0,
@@ -50,6 +51,16 @@ impl Machine {
             self.show_operation();
         }
         Action::Write(write)
+    }
+
+    /// Takes back the write that was just decided, before it is stored or sent. By the time that there
+    /// is room for it, Azure must be read again.
+    pub fn postpone(&mut self, now: Time) {
+        if let Some(operation) = self.record.operation.take() {
+            self.standing.owned = operation.was_owned;
+            self.await_budget(now);
+            self.next_look = now;
+        }
     }
 
     /// After a restart. Nobody knows whether an intent without a handle was sent, nor when a handle
@@ -233,6 +244,7 @@ impl Machine {
         self.show_operation();
         let Some(operation) = self.record.operation.take() else { return Action::Rest };
         let verb = operation.verb();
+        self.expected = None;
         self.record.unseen_write = Some(UnseenWrite {
             verb: verb.into(),
             ended_at: now.0,

@@ -20,6 +20,7 @@ impl Machine {
         self.record.repairs = 0;
         self.record.repaired_fields.clear();
         self.record.leaving = None;
+        self.guess_write();
         self.standing.stalled = false;
         self.standing.set_agreement(Agreement::Unknown);
         if let Some(operation) = &mut self.record.operation {
@@ -94,6 +95,17 @@ impl Machine {
         }
     }
 
+    /// Says that ARM's limits have no room for its write yet.
+    pub fn await_budget(&mut self, _now: Time) {
+        if self.standing.last_error.is_none() {
+            self.show(
+                self.working_phase(),
+                Reason::Throttled,
+                "waiting its turn under ARM's request limits".into(),
+            );
+        }
+    }
+
     /// For what will pass by itself: looks again as often as it would poll, until that is overdue.
     pub(super) fn wait(&mut self, phase: Phase, reason: Reason, message: String, now: Time) -> Action {
         self.show(phase, reason, message);
@@ -130,8 +142,8 @@ impl Machine {
         }
         self.record.ready_at = self.standing.version;
         self.conclude(self.settling, String::new(), String::new());
-        let wait = self.resync.mul_f64(1.0 - self.jitter.f64() / 10.0);
-        self.look_after(wait, now)
+        self.await_resync(now);
+        Action::Rest
     }
 
     /// Ends a removal with the resource still in Azure.

@@ -1,0 +1,125 @@
+//! Carries requests to ARM, with a token.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use reqwest::{Certificate, Method, header::HeaderMap, redirect};
+use tokio::sync::Semaphore;
+use url::Url;
+
+use crate::{ArmError, ArmSettings, Response, SettingsError, credential::Tokens, settings::set_path};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(20);
+/// Twice what the gateway lets through.
+const MAX_BODY_BYTES: usize = 16 << 20;
+/// Bounds the connections, where ARM does not speak HTTP/2. Writes are bounded by their budgets
+/// alone, since one that waited here could outlast its lease.
+const MAX_OPEN_READS: usize = 128;
+
+#[derive(Clone)]
+pub struct Request {
+    pub method: Method,
+    /// A poll's is signed, and so is a secret.
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+    pub timeout: Duration,
+}
+
+/// Sends a request once. Any answer is `Ok`, whatever its status.
+#[async_trait]
+pub trait Transport: Send + Sync {
+    async fn exchange(&self, request: Request) -> Result<Response, ArmError>;
+}
+
+pub(crate) struct Https {
+    http: reqwest::Client,
+    tokens: Tokens,
+    reads: Semaphore,
+}
+
+impl Https {
+    pub fn new(settings: &ArmSettings, authority: &Url, endpoint: &Url) -> Result<Self, SettingsError> {
+        lazuli_runtime::install_tls_provider();
+        let unusable = |source| SettingsError::Unusable { variables: "SSL_CERT_FILE", source };
+        let http =
+            http_client(settings, is_loopback(endpoint) && is_loopback(authority)).map_err(unusable)?;
+        let tokens = Tokens::new(settings, authority, http.clone())?;
+        Ok(Self { http, tokens, reads: Semaphore::new(MAX_OPEN_READS) })
+    }
+
+    async fn send(&self, request: Request, token: &str) -> Result<Response, ArmError> {
+        // A poll URL is signed, so errors lose theirs.
+        let failed = |cause: reqwest::Error| match cause.without_url() {
+            cause if cause.is_connect() || cause.is_builder() => ArmError::Unreachable(cause.into()),
+            cause => ArmError::NoAnswer(cause.into()),
+        };
+        let Request { method, url, headers, body, timeout } = request;
+        let request = self.http.request(method, url).headers(headers).timeout(timeout).bearer_auth(token);
+        let request = if body.is_empty() { request } else { request.body(body) };
+        let mut response = request.send().await.map_err(failed)?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(failed)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_BODY_BYTES {
+                return Err(ArmError::Malformed("of a size that ARM sends"));
+            }
+        }
+        Ok(Response::new(response.status().as_u16(), response.headers(), &body, lazuli_runtime::now()))
+    }
+}
+
+#[async_trait]
+impl Transport for Https {
+    /// A 401 has changed nothing, so it is the one answer after which a request is sent again.
+    async fn exchange(&self, request: Request) -> Result<Response, ArmError> {
+        let _open = if request.method == Method::GET { self.reads.acquire().await.ok() } else { None };
+        let token = self.tokens.get().await?;
+        let response = self.send(request.clone(), token.secret.secret()).await?;
+        if response.status != 401 {
+            return Ok(response);
+        }
+        self.tokens.discard(&token);
+        self.send(request, self.tokens.get().await?.secret.secret()).await
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+}
+
+/// `is_local` turns `HTTPS_PROXY` off, since a proxy's loopback is not ours.
+fn http_client(
+    settings: &ArmSettings,
+    is_local: bool,
+) -> Result<reqwest::Client, Box<dyn std::error::Error + Send + Sync>> {
+    // With SSL_CERT_FILE set, the platform's verifier reads that file instead of the system's
+    // roots. They are added back, so that the file only ever adds authorities.
+    const SYSTEM_BUNDLES: [&str; 3] =
+        ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
+
+    let mut builder = reqwest::Client::builder()
+        .user_agent(concat!("lazuli/", env!("CARGO_PKG_VERSION")))
+        .https_only(true)
+        .redirect(redirect::Policy::none())
+        .retry(reqwest::retry::never())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .timeout(TOKEN_TIMEOUT);
+    if is_local {
+        builder = builder.no_proxy();
+    }
+    if let Some(file) = set_path(&settings.ca_file) {
+        let pem = std::fs::read(file).map_err(|cause| format!("{}: {cause}", file.display()))?;
+        let extra = Certificate::from_pem_bundle(&pem)?;
+        if extra.is_empty() {
+            return Err(format!("{} holds no PEM certificate", file.display()).into());
+        }
+        let system = SYSTEM_BUNDLES
+            .iter()
+            .find_map(|path| Certificate::from_pem_bundle(&std::fs::read(path).ok()?).ok());
+        builder = builder.tls_certs_merge(extra).tls_certs_merge(system.unwrap_or_default());
+    }
+    Ok(builder.build()?)
+}

@@ -1,0 +1,52 @@
+//! When a settled item is checked for drift, and whether a list's entry is check enough.
+
+use std::time::Duration;
+
+use lazuli_api::{Mark, Time, v1::Agreement};
+
+use super::Machine;
+use crate::{
+    Declaration, Description, Found,
+    resource::{State, is_stopped},
+};
+
+impl Machine {
+    pub fn resync(&self) -> Duration {
+        self.resync
+    }
+
+    /// Each list has its own moment in the period, whatever restarts: its items share a LIST, and
+    /// the lists are spread out.
+    pub fn await_resync(&mut self, now: Time) {
+        let period = i64::try_from(self.resync.as_millis()).unwrap_or(i64::MAX).max(1);
+        let moment = (self.item.list_key().unwrap_or(self.item.id.key()).0 >> 1).cast_signed() % period;
+        // A check right after the read that has settled it would be wasted.
+        let earliest = now.0 + period / 10;
+        self.next_look = Time(earliest + (moment - earliest).rem_euclid(period));
+    }
+
+    /// Whether a list could stand in for the next pass.
+    pub fn is_quiet(&self) -> bool {
+        self.is_settled()
+            && self.standing.agreement() == Agreement::Same
+            && self.standing.last_error.is_none()
+    }
+
+    /// Whether a pass over this resource would change nothing.
+    pub fn is_confirmed_by(
+        &self,
+        found: &Found,
+        declaration: &Declaration,
+        description: &Description,
+    ) -> bool {
+        let Some(resource) = &found.resource else { return false };
+        let owned = self.standing.owned;
+        State::of(resource) == State::Succeeded
+            && (!is_stopped(resource) || self.item.inputs.may_be_stopped)
+            && (self.mark(found) == Mark::Ours) == owned
+            && declaration.differences(resource, &[]).iter().all(|difference| difference.is_tag && !owned)
+            && description.failure.is_none()
+            && description.hindrance.is_none()
+            && description.outputs == self.standing.outputs
+    }
+}

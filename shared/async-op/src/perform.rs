@@ -1,0 +1,75 @@
+//! The I/O behind each of the machine's actions.
+
+use lazuli_api::ArmId;
+use lazuli_arm::{Arm, Target, api_version};
+use serde_json::Value;
+
+use crate::{Action, Event, Failure, Found, Item, Machine, Observation, ResourceService, Write};
+
+/// Enough to name a few contents; a full group need not be read entry by entry.
+const CONFIRMED_CONTENTS: usize = 4;
+
+/// Carries out one action, and gives the event for the machine; `None` for [`Action::Rest`].
+pub async fn perform(
+    arm: &Arm,
+    service: &dyn ResourceService,
+    machine: &Machine,
+    action: Action,
+) -> Option<Event> {
+    let item = machine.item();
+    Some(match action {
+        Action::Rest => return None,
+        Action::Observe { shown } => Event::Observed(observe(arm, service, machine, shown).await),
+        Action::Inspect(resource) => Event::Inspected(inspect(arm, service, item, &resource).await, resource),
+        Action::Describe(resource) => Event::Described(service.describe(arm, item, &resource).await),
+        Action::Poll(url) => Event::Polled(arm.get(Target::Link(&url)).await),
+        Action::Write(Write::Put { mut body, precondition }) => {
+            service.correct(item, &mut body);
+            Event::Written(arm.put(&item.id, &body, &precondition).await)
+        }
+        Action::Write(Write::Act(action)) => Event::Written(arm.post(Target::Below(&item.id, action)).await),
+        Action::Write(Write::Delete { precondition }) => {
+            Event::Written(arm.delete(&item.id, &precondition).await)
+        }
+    })
+}
+
+async fn observe(
+    arm: &Arm,
+    service: &dyn ResourceService,
+    machine: &Machine,
+    shown: Option<Value>,
+) -> Result<Box<Observation>, Failure> {
+    let (item, is_shown) = (machine.item(), shown.is_some());
+    let resource = if is_shown { shown } else { arm.read(&item.id).await? };
+    let parent = match item.locking_parent().filter(|_| !item.rules.existing) {
+        Some(id) => arm.read(&id).await?,
+        None => None,
+    };
+    let found = Found { resource, parent, is_retry: machine.is_retrying() };
+    let declaration =
+        if machine.is_removing() { None } else { Some(service.declare(arm, item, &found).await?) };
+    Ok(Box::new(Observation { found, declaration, shown: is_shown }))
+}
+
+async fn inspect(
+    arm: &Arm,
+    service: &dyn ResourceService,
+    item: &Item,
+    resource: &Value,
+) -> Result<Vec<ArmId>, Failure> {
+    let mut confirmed = Vec::new();
+    for id in service.contents(arm, item, resource).await? {
+        // What cannot be read is taken to be there.
+        let is_there = api_version(&id).is_none()
+            || match arm.read(&id).await {
+                Err(error) if error.status() == Some(403) => true,
+                read => read?.is_some(),
+            };
+        confirmed.extend(is_there.then_some(id));
+        if confirmed.len() == CONFIRMED_CONTENTS {
+            break;
+        }
+    }
+    Ok(confirmed)
+}

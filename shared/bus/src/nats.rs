@@ -1,0 +1,199 @@
+//! The backend on a real NATS server or cluster.
+
+use std::time::Duration;
+
+use async_nats::{
+    Client, RequestErrorKind,
+    jetstream::{
+        self,
+        consumer::{AckPolicy, DeliverPolicy, pull},
+        context::{GetStreamErrorKind, PublishErrorKind},
+        stream::{Config, LastRawMessageErrorKind},
+    },
+};
+use async_trait::async_trait;
+use futures::{StreamExt, future::ready, stream::BoxStream};
+
+use crate::{Backend, BusError, Incoming, Outgoing, StoreSettings, Stream, error::failed};
+
+/// Shorter than a lease, so that one lost reply does not cost it.
+const JETSTREAM_TIMEOUT: Duration = Duration::from_secs(3);
+/// How many messages of a stream are on their way at once.
+const BATCH: usize = 256;
+const HEARTBEAT: Duration = Duration::from_secs(1);
+const PULL_EXPIRY: Duration = Duration::from_secs(10);
+/// The server forgets a consumer that has not pulled for this long.
+const CONSUMER_EXPIRY: Duration = Duration::from_secs(30);
+/// For a cluster, unless the settings say otherwise.
+const CLUSTER_REPLICAS: usize = 3;
+
+#[derive(Debug)]
+pub(crate) struct Nats {
+    client: Client,
+    jetstream: jetstream::Context,
+}
+
+impl Nats {
+    pub fn new(client: Client) -> Self {
+        let builder =
+            jetstream::ContextBuilder::new().timeout(JETSTREAM_TIMEOUT).backpressure_on_inflight(true);
+        Self { jetstream: builder.build(client.clone()), client }
+    }
+
+    async fn handle(&self, stream: Stream) -> Result<jetstream::stream::Stream<()>, BusError> {
+        let name = stream.name();
+        self.jetstream.get_stream_no_info(&name).await.map_err(failed("open", &name))
+    }
+
+    /// `None` only if the server says that there is no such stream.
+    async fn config(&self, name: &str) -> Result<Option<Config>, BusError> {
+        match self.jetstream.get_stream(name).await {
+            Ok(found) => Ok(Some(found.cached_info().config.clone())),
+            Err(cause) if matches!(cause.kind(), GetStreamErrorKind::JetStream(error) if error.code() == 404) => {
+                Ok(None)
+            }
+            Err(cause) => Err(failed("look up the JetStream stream", name)(cause)),
+        }
+    }
+
+    fn too_large(&self, size: usize) -> BusError {
+        BusError::TooLarge { size, limit: self.max_message_size() }
+    }
+}
+
+#[async_trait]
+impl Backend for Nats {
+    async fn set_up(&self, settings: &StoreSettings) -> Result<(), BusError> {
+        let num_replicas = if self.client.server_info().cluster.is_some() { CLUSTER_REPLICAS } else { 1 };
+        for stream in Stream::ALL {
+            let name = stream.name();
+            let Some(found) = self.config(&name).await? else {
+                let config = settings.applied(stream, Config { num_replicas, ..stream.config() });
+                self.jetstream
+                    .create_stream(config)
+                    .await
+                    .map_err(failed("create the JetStream stream", &name))?;
+                continue;
+            };
+            let wanted = settings.applied(stream, found.clone());
+            if wanted != found {
+                self.jetstream
+                    .update_stream(wanted)
+                    .await
+                    .map_err(failed("update the JetStream stream", &name))?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn created(&self, stream: Stream) -> Result<i64, BusError> {
+        let name = stream.name();
+        let found = self.jetstream.get_stream(&name).await.map_err(failed("look up", &name))?;
+        Ok(found.cached_info().created.unix_timestamp())
+    }
+
+    async fn store(&self, message: Outgoing) -> Result<u64, BusError> {
+        let Outgoing { subject, headers, payload } = message;
+        let size = payload.len();
+        let sending = self.jetstream.publish_with_headers(subject.clone(), headers, payload);
+        match async { sending.await?.await }.await {
+            Ok(ack) => Ok(ack.sequence),
+            Err(cause) => Err(match cause.kind() {
+                PublishErrorKind::WrongLastSequence => BusError::Superseded(subject),
+                PublishErrorKind::MaxPayloadExceeded => self.too_large(size),
+                _ => failed("store", &subject)(cause),
+            }),
+        }
+    }
+
+    async fn last(&self, stream: Stream, filter: &str) -> Result<Option<Incoming>, BusError> {
+        match self.handle(stream).await?.get_last_raw_message_by_subject(filter).await {
+            Ok(found) => Ok(Some(Incoming {
+                subject: found.subject.to_string(),
+                reply: None,
+                sequence: found.sequence,
+                payload: found.payload,
+                headers: Some(found.headers),
+            })),
+            Err(cause) if cause.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
+            Err(cause) => Err(failed("read", filter)(cause)),
+        }
+    }
+
+    async fn read(
+        &self,
+        stream: Stream,
+        filter: &str,
+        after: u64,
+    ) -> Result<BoxStream<'static, Incoming>, BusError> {
+        let name = stream.name();
+        let config = pull::Config {
+            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: after + 1 },
+            ack_policy: AckPolicy::None,
+            filter_subject: filter.to_owned(),
+            inactive_threshold: CONSUMER_EXPIRY,
+            memory_storage: true,
+            num_replicas: 1,
+            ..pull::Config::default()
+        };
+        let consumer = self.jetstream.create_consumer_on_stream(config, &name).await;
+        let consumer = consumer.map_err(failed("follow", &name))?;
+        let pulling =
+            consumer.stream().max_messages_per_batch(BATCH).heartbeat(HEARTBEAT).expires(PULL_EXPIRY);
+        let messages = pulling.messages().await.map_err(failed("follow", &name))?;
+        let in_turn = |delivered: &mut u64, message: Result<jetstream::Message, _>| {
+            *delivered += 1;
+            let message = message.ok()?;
+            let info = message.info().ok().filter(|info| info.consumer_sequence == *delivered)?;
+            Some(Incoming { sequence: info.stream_sequence, reply: None, ..message.message.into() })
+        };
+        Ok(messages.scan(0, move |delivered, message| ready(in_turn(delivered, message))).boxed())
+    }
+
+    async fn purge(&self, stream: Stream, filter: &str, through: u64) -> Result<(), BusError> {
+        // To the server, a bound of 1 means none.
+        if through == 0 {
+            return Ok(());
+        }
+        let purged = self.handle(stream).await?.purge().filter(filter).sequence(through + 1).await;
+        purged.map(drop).map_err(failed("purge", filter))
+    }
+
+    async fn send(&self, message: Outgoing) -> Result<(), BusError> {
+        let Outgoing { subject, headers, payload } = message;
+        self.client
+            .publish_with_headers(subject.clone(), headers, payload)
+            .await
+            .map_err(failed("send to", &subject))
+    }
+
+    async fn request(&self, message: Outgoing, timeout: Duration) -> Result<Option<Incoming>, BusError> {
+        let Outgoing { subject, headers, payload } = message;
+        let size = payload.len();
+        let request = async_nats::Request::new().headers(headers).payload(payload).timeout(Some(timeout));
+        match self.client.send_request(subject.clone(), request).await {
+            Ok(reply) => Ok(Some(reply.into())),
+            Err(cause) => match cause.kind() {
+                RequestErrorKind::NoResponders => Ok(None),
+                RequestErrorKind::MaxPayloadExceeded => Err(self.too_large(size)),
+                _ => Err(failed("get an answer on", &subject)(cause)),
+            },
+        }
+    }
+
+    async fn subscribe(
+        &self,
+        subject: &str,
+        queue: Option<&str>,
+    ) -> Result<BoxStream<'static, Incoming>, BusError> {
+        let subscriber = match queue {
+            Some(queue) => self.client.queue_subscribe(subject.to_owned(), queue.to_owned()).await,
+            None => self.client.subscribe(subject.to_owned()).await,
+        };
+        Ok(subscriber.map_err(failed("subscribe to", subject))?.map(Incoming::from).boxed())
+    }
+
+    fn max_message_size(&self) -> usize {
+        self.client.max_payload()
+    }
+}
