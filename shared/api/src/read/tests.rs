@@ -122,7 +122,7 @@ fn each_mistake_is_one_problem_that_names_its_cause() {
         (
             "valueFrom: networkInterfaces/bastion",
             "valueFrom: virtualNetworks/main",
-            "only from a network interface",
+            "can follow a network interface",
         ),
         ("mode: System", "mode: User", "needs a pool with `mode: System`"),
         ("minCount: 1", "minCount: 10", "minCount is above maxCount"),

@@ -14,8 +14,10 @@ use super::limits::Limit;
 const MAX_WINDOW: u32 = 32;
 /// A request that takes longer no longer counts against the window, so that a hang holds up no other.
 const WINDOW_PATIENCE: Duration = Duration::from_secs(1);
-/// This much refill is left unspent, for requests that overtake each other.
-const MARGIN_SECONDS: f64 = 0.25;
+/// This much refill is left unspent, for requests that overtake each other and for other clients.
+const MARGIN_SECONDS: f64 = 0.4;
+/// Each of the four services may have its part of what is left on its way.
+const SHARERS: f64 = 4.0;
 /// Drift checks leave this part of a bucket to users' changes.
 const HEADROOM: f64 = 0.25;
 /// Each of this many probes that pass allows one more at a time, so that 1% at most are throttled.
@@ -95,7 +97,7 @@ impl Bucket {
             self.needed() + if is_background { self.size * HEADROOM } else { 0.0 } - self.tokens(now);
         let refilled_at = (lacking > 1e-6).then(|| now + Duration::from_secs_f64(lacking / self.rate));
         let window = match refilled_at {
-            None => self.window,
+            None => self.window.min(1 + (self.tokens / SHARERS) as u32),
             Some(refilled_at) if now < self.trusted_until => {
                 return Some(refilled_at.min(self.trusted_until));
             }

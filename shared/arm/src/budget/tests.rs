@@ -95,7 +95,7 @@ async fn two_services_share_a_bucket_through_its_headers() {
     let [one, other] = [(); 2].map(|()| send(500, Caller::default(), &Arc::default(), &server));
     let took = seconds_until_all(one).await + seconds_until_all(other).await;
     let refused = server.lock().unwrap().refused;
-    assert!(took <= 84.0 && refused <= 40, "{took} s, {refused} refused");
+    assert!(took <= 84.0 && refused <= 10, "{took} s, {refused} refused");
 }
 
 #[tokio::test(start_paused = true)]
