@@ -5,6 +5,8 @@ mod arm_id;
 mod codec;
 mod error;
 mod fixed;
+#[cfg(test)]
+mod fuzz;
 mod graph;
 mod json;
 mod kind;

@@ -3,6 +3,7 @@
 // Clippy allows these in tests, but not in their helpers.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod limits;
 mod offline;
 mod sandbox;
 #[cfg(unix)]

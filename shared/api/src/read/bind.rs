@@ -19,11 +19,18 @@ const OUTPUT_ONLY: [&str; 3] = [
     "lazuli.v1.Metadata.deletion_timestamp",
 ];
 
+/// In all `extraProperties` of a document. Each costs far more to convert than its two bytes suggest.
+const MAX_FREE_VALUES: usize = 50_000;
+
 pub(super) fn bind<M: Message + Name + Default>(node: &Node) -> Document<M> {
     let mut binder = Binder::default();
     binder.positions.insert(String::new(), node.at);
     let message = binder.message(node, &descriptor::<M>(), "").map(|message| message.transcode_to::<M>());
-    let Binder { problems, dropped, positions } = binder;
+    let Binder { problems, dropped, positions, free_values } = binder;
+    if free_values > MAX_FREE_VALUES {
+        let message = format!("too large: extraProperties may hold {MAX_FREE_VALUES} values in all");
+        return Document::unreadable(node.at.problem(message));
+    }
     match message.transpose() {
         Ok(message) => Document { message: message.unwrap_or_default(), problems, dropped, positions },
         Err(cause) => Document::unreadable(node.at.problem(cause.to_string())),
@@ -35,6 +42,7 @@ struct Binder {
     problems: Vec<Problem>,
     dropped: Vec<String>,
     positions: HashMap<String, Position>,
+    free_values: usize,
 }
 
 impl Binder {
@@ -74,7 +82,8 @@ impl Binder {
     fn message(&mut self, node: &Node, descriptor: &MessageDescriptor, path: &str) -> Option<DynamicMessage> {
         let mut message = DynamicMessage::new(descriptor.clone());
         if descriptor.full_name() == "google.protobuf.Struct" {
-            return message.transcode_from(&self.free_mapping(node, path)?).ok().map(|()| message);
+            let mapping = self.free_mapping(node, path).filter(|_| self.free_values <= MAX_FREE_VALUES)?;
+            return message.transcode_from(&mapping).ok().map(|()| message);
         }
         let mut seen = HashSet::new();
         for (entry, path) in self.entries(node, path)? {
@@ -150,6 +159,7 @@ impl Binder {
 
     /// With no schema to go by, an unquoted scalar is whatever JSON would take it for.
     fn free_value(&mut self, node: &Node, path: &str) -> prost_types::Value {
+        self.free_values += 1;
         let kind = match &node.content {
             Content::Null => Free::NullValue(0),
             Content::Scalar { text, quoted: true } => Free::StringValue(text.clone()),

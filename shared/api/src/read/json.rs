@@ -1,24 +1,24 @@
 //! JSON text to nodes.
 
-use std::fmt;
+use std::{cell::Cell, fmt};
 
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Content, Entry, MAX_DEPTH, Node, Position};
+use super::{Content, Entry, MAX_DEPTH, MAX_DOCUMENT_MIB, MAX_VALUES, Node, Position};
 use crate::v1::Problem;
 
 /// Every value in the text. Raw values are slices of it, which gives their positions.
-pub(super) fn parse(text: &str) -> Result<Vec<Node>, Problem> {
+pub(super) fn parse(text: &str) -> impl Iterator<Item = Result<Node, Problem>> {
     let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(index, _)| index + 1)).collect();
-    let source = Source { text, line_starts };
-    serde_json::Deserializer::from_str(text)
-        .into_iter::<&RawValue>()
-        .map(|raw| match raw {
-            Ok(raw) => source.node(raw, 0),
-            Err(cause) => Err(not_json(Position::new(cause.line(), cause.column()), &cause)),
-        })
-        .collect()
+    let source = Source { text, line_starts, values: Cell::new(0) };
+    serde_json::Deserializer::from_str(text).into_iter::<&RawValue>().map(move |raw| match raw {
+        Ok(raw) => {
+            source.values.set(0);
+            source.node(raw, 0)
+        }
+        Err(cause) => Err(not_json(Position::new(cause.line(), cause.column()), &cause)),
+    })
 }
 
 fn not_json(at: Position, cause: &serde_json::Error) -> Problem {
@@ -29,6 +29,8 @@ fn not_json(at: Position, cause: &serde_json::Error) -> Problem {
 struct Source<'a> {
     text: &'a str,
     line_starts: Vec<usize>,
+    /// Of the current document, so far.
+    values: Cell<usize>,
 }
 
 impl Source<'_> {
@@ -46,6 +48,10 @@ impl Source<'_> {
         let at = self.position(raw);
         if depth > MAX_DEPTH {
             return Err(at.problem(format!("nested more than {MAX_DEPTH} deep")));
+        }
+        self.values.set(self.values.get() + 1);
+        if self.values.get() > MAX_VALUES || raw.get().len() > MAX_DOCUMENT_MIB << 20 {
+            return Err(at.too_large());
         }
         let content = match raw.get().bytes().next() {
             Some(b'n') => Content::Null,

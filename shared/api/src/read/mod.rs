@@ -19,6 +19,12 @@ use crate::{
 /// Well under the nesting at which protobuf refuses to decode: each level of `extraProperties`
 /// takes three messages.
 const MAX_DEPTH: usize = 32;
+/// Of one document's text: the largest manifest with its status, indentation and comments.
+const MAX_DOCUMENT_MIB: usize = 4;
+/// In one document: the largest manifest with its status has about half as many.
+const MAX_VALUES: usize = 300_000;
+/// Past this many, the rest of a file is not read.
+const MAX_INVALID_DOCUMENTS: usize = 100;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Position {
@@ -71,6 +77,10 @@ impl Position {
     fn problem(self, message: impl Into<String>) -> Problem {
         self.place(Problem::new("", message))
     }
+
+    fn too_large(self) -> Problem {
+        self.problem(format!("too large: a document may have {MAX_DOCUMENT_MIB} MiB and {MAX_VALUES} values"))
+    }
 }
 
 impl<M: Default> Document<M> {
@@ -120,24 +130,44 @@ impl<M: Default> Document<M> {
 pub fn read_manifests(bytes: &[u8]) -> Result<Vec<Stack>, Vec<Problem>> {
     let text = text::decode(bytes).map_err(|problem| vec![problem])?;
     // YAML is nearly a superset of JSON, but has no surrogate pairs and is strict about tabs.
-    let nodes = json::parse(&text).or_else(|_| yaml::parse(&text)).map_err(|problem| vec![problem])?;
+    let read = read_stacks(json::parse(&text)).or_else(|_| read_stacks(yaml::parse(&text)));
+    read.map_err(|problem| vec![problem])?
+}
 
-    let (mut stacks, mut problems) = (Vec::<Stack>::new(), Vec::new());
-    for node in nodes.iter().filter(|node| !matches!(node.content, Content::Null)) {
-        let mut document = bind::bind::<Stack>(node);
-        let found = check(&mut document.message).err().map(|(_, problems)| problems);
+/// Takes one document at a time, so that a huge file is refused early. The outer error is one of syntax.
+fn read_stacks(
+    nodes: impl Iterator<Item = Result<Node, Problem>>,
+) -> Result<Result<Vec<Stack>, Vec<Problem>>, Problem> {
+    let (mut stacks, mut problems, mut invalid) = (Vec::<Stack>::new(), Vec::new(), 0);
+    for node in nodes {
+        let node = node?;
+        if matches!(node.content, Content::Null) {
+            continue;
+        }
+        if invalid >= MAX_INVALID_DOCUMENTS {
+            problems.push(node.at.problem("too much is wrong above; the rest was not read"));
+            break;
+        }
+        let mut document = bind::bind::<Stack>(&node);
+        let (code, found) = check(&mut document.message).err().unzip();
         document.add_problems("", found.unwrap_or_default());
         match document.into_result() {
             Ok(stack) => stacks.push(stack),
-            Err(found) => problems.extend(found),
+            Err(found) => {
+                invalid += if code == Some(ErrorCode::TooLarge) { MAX_INVALID_DOCUMENTS } else { 1 };
+                problems.extend(found);
+            }
         }
     }
-    if problems.is_empty() { Ok(stacks) } else { Err(problems) }
+    Ok(if problems.is_empty() { Ok(stacks) } else { Err(problems) })
 }
 
 /// Reads one JSON message. An empty payload is an empty message.
 pub(crate) fn read_json<M: Message + Name + Default>(bytes: &[u8]) -> Document<M> {
-    match text::decode(bytes).and_then(|text| json::parse(&text)).as_deref() {
+    match text::decode(bytes)
+        .and_then(|text| json::parse(&text).take(2).collect::<Result<Vec<_>, _>>())
+        .as_deref()
+    {
         Ok([]) => Document::without_positions(M::default(), Vec::new()),
         Ok([node]) => bind::bind(node),
         Ok([_, second, ..]) => Document::unreadable(second.at.problem("a message holds one JSON value")),

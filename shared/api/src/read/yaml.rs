@@ -4,27 +4,31 @@ use std::collections::{HashMap, HashSet};
 
 use granit_parser::{Event, Marker, Parser, ScalarStyle, StrInput, Tag};
 
-use super::{Content, Entry, MAX_DEPTH, Node, Position};
+use super::{Content, Entry, MAX_DEPTH, MAX_DOCUMENT_MIB, MAX_VALUES, Node, Position};
 use crate::v1::Problem;
 
 /// How much anchors and aliases may copy in one document: several times the largest manifest.
 const COPY_BUDGET_BYTES: usize = 16 << 20;
+/// The same for all documents of a file together.
+const FILE_COPY_BUDGET_BYTES: usize = 128 << 20;
 
-/// Every document in the text.
-pub(super) fn parse(text: &str) -> Result<Vec<Node>, Problem> {
-    let mut reader = Reader { text, parser: Parser::new_from_str(text), anchors: HashMap::new(), copied: 0 };
-    let mut documents = Vec::new();
-    loop {
-        match reader.next()? {
-            (Event::StreamEnd { .. }, _) => return Ok(documents),
-            (Event::DocumentStart { .. }, _) => {
-                reader.copied = 0;
-                reader.anchors.clear();
-                documents.extend(reader.node(0)?);
-            }
-            _ => {}
+/// Every document in the text. It must not be asked for more after an error.
+pub(super) fn parse(text: &str) -> impl Iterator<Item = Result<Node, Problem>> {
+    let parser = Parser::new_from_str(text);
+    let mut reader = Reader { text, parser, anchors: HashMap::new(), copied: 0, copied_before: 0, values: 0 };
+    oversized(text).map(Err).into_iter().chain(std::iter::from_fn(move || reader.document().transpose()))
+}
+
+/// Found ahead of the parser, which may scan a whole document before it gives the first value.
+fn oversized(text: &str) -> Option<Problem> {
+    let mut start = 0;
+    for end in text.match_indices("\n---").map(|(index, _)| index + 1).chain([text.len()]) {
+        if end - start > MAX_DOCUMENT_MIB << 20 {
+            return Some(Position::new(text[..start].matches('\n').count() + 1, 1).too_large());
         }
+        start = end;
     }
+    None
 }
 
 struct Reader<'a> {
@@ -32,9 +36,32 @@ struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
     copied: usize,
+    /// By the earlier documents.
+    copied_before: usize,
+    values: usize,
 }
 
 impl<'a> Reader<'a> {
+    fn document(&mut self) -> Result<Option<Node>, Problem> {
+        loop {
+            match self.next()? {
+                (Event::StreamEnd { .. }, _) => return Ok(None),
+                (Event::DocumentStart { .. }, at) => {
+                    self.copied_before += std::mem::take(&mut self.copied);
+                    if self.copied_before > FILE_COPY_BUDGET_BYTES {
+                        return Err(at.problem("aliases expand to more than a file may hold"));
+                    }
+                    self.values = 0;
+                    self.anchors.clear();
+                    if let Some(node) = self.node(0)? {
+                        return Ok(Some(node));
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
     fn next(&mut self) -> Result<(Event<'a>, Position), Problem> {
         match self.parser.find(|event| !matches!(event, Ok((Event::Comment { .. }, _)))) {
             Some(Ok((event, span))) => Ok((event, position(&span.start))),
@@ -69,6 +96,10 @@ impl<'a> Reader<'a> {
         let (event, at) = self.next()?;
         if depth > MAX_DEPTH {
             return Err(at.problem(format!("nested more than {MAX_DEPTH} deep")));
+        }
+        self.values += 1;
+        if self.values > MAX_VALUES {
+            return Err(at.too_large());
         }
         if let Some(tag) = event.tag().filter(|tag| tag.is_custom()) {
             return Err(at.problem(format!("the YAML tag {:?} is not supported", tag.original())));
