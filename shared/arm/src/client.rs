@@ -78,6 +78,12 @@ impl Arm {
         self.shared.budgets.admit(Charge::of_write(id, write), self.caller)
     }
 
+    /// Takes over the rest of a pause that a throttled write to `id`, or else a read, earned another process.
+    pub fn resume_pause(&self, id: &ArmId, write: Option<WriteKind>, code: &str, wait: Duration) {
+        let charge = write.map_or_else(|| Charge::of_read(id), |write| Charge::of_write(id, write));
+        self.shared.budgets.pause(charge, code, wait);
+    }
+
     /// A handle whose first request does not queue.
     pub fn spending(&self, permit: Permit) -> Self {
         Self { reserved: Some(Arc::new(Mutex::new(Some(permit)))), ..self.clone() }

@@ -7,6 +7,8 @@ mod budget;
 mod client;
 mod credential;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod https;
 mod response;
 mod settings;

@@ -13,12 +13,18 @@ use lazuli_api::{
 use lazuli_async_op::{Machine, Resumed, drive};
 use lazuli_bus::{Bucket, Follower, Incoming, Revision, Stream, Unreadable, decode_stored, subject};
 use lazuli_runtime::now;
-use tokio::{sync::watch, task::JoinSet, time::timeout};
+use tokio::{
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, sleep_until, timeout},
+};
 
 use crate::host::{ItemHost, Order, Shared, Slot, TURNS};
 
 /// How long a shutdown waits for requests that are on their way.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
+/// By then a write to the store that was given up has arrived, or never will.
+const SWEEP_AFTER: Duration = Duration::from_mins(1);
 
 /// An item whose removal has ended, and the last version that its task saw.
 type Ended = anyhow::Result<(Slot, Option<Version>)>;
@@ -59,20 +65,22 @@ impl Supervisor {
         self.records = records.into_iter().filter_map(by_slot).collect();
         self.reports = reports.backlog().await.into_iter().filter_map(by_slot).collect();
 
-        // Running operations get their locks back before any other item starts.
+        // Running operations get their locks back, and ARM's pauses their budgets, before any other item starts.
         let mut backlog = events.backlog().await;
-        backlog.sort_by_cached_key(|event| !self.has_operation(event));
+        backlog.sort_by_cached_key(|event| !self.goes_first(event));
         for event in backlog {
             self.accept(&event);
         }
         self.reports = HashMap::new();
         self.drop_finished_records().await?;
 
+        let mut sweep_at = Some(Instant::now() + SWEEP_AFTER);
         loop {
             tokio::select! {
                 biased;
                 Some(ended) = self.tasks.join_next() => {
                     let (slot, version) = ended??;
+                    sweep_at = Some(Instant::now() + SWEEP_AFTER);
                     // The item may have been declared again while its task was ending.
                     let order = self.orders.remove(&slot).map(|orders| orders.borrow().clone());
                     if let Some(order) = order.filter(|order| order.assignment.version > version) {
@@ -80,14 +88,19 @@ impl Supervisor {
                     }
                 }
                 event = events.next() => self.accept(&event),
+                () = sleep_until(sweep_at.unwrap_or_else(Instant::now)), if sweep_at.is_some() => {
+                    sweep_at = None;
+                    self.drop_orphans().await?;
+                }
             }
         }
     }
 
-    fn has_operation(&self, event: &Incoming) -> bool {
+    fn goes_first(&self, event: &Incoming) -> bool {
         let entry = Slot::of(&event.subject).and_then(|slot| self.records.get(&slot));
         entry.is_some_and(|entry| {
-            decode_stored::<OperationRecord>(&entry.payload).is_ok_and(|r| r.operation.is_some())
+            decode_stored::<OperationRecord>(&entry.payload)
+                .is_ok_and(|r| r.operation.is_some() || r.not_before > now().0)
         })
     }
 
@@ -101,6 +114,25 @@ impl Supervisor {
         for (slot, entry) in finished {
             let key = self.shared.record_key(&slot);
             self.shared.bus.remove(Bucket::Operations, &key, Revision(entry.sequence)).await?;
+        }
+        Ok(())
+    }
+
+    /// A record's first write names no revision, so one that arrives late can bring it back after its
+    /// item has been removed.
+    async fn drop_orphans(&mut self) -> anyhow::Result<()> {
+        let Shared { bus, share, term, .. } = self.shared.as_ref();
+        for entry in bus.entries(Bucket::Operations, &format!("{share}.>")).await? {
+            let slot = Slot::of(&entry.subject).filter(|slot| !self.orders.contains_key(slot));
+            if let Some(slot) = slot
+                && decode_stored::<OperationRecord>(&entry.payload).is_ok()
+                && bus.last(Stream::Reconcile, &subject::reconcile(share, &slot.to_string())).await?.is_none()
+            {
+                term.check()?;
+                bus.remove(Bucket::Operations, &self.shared.record_key(&slot), Revision(entry.sequence))
+                    .await?;
+                self.records.remove(&slot);
+            }
         }
         Ok(())
     }
@@ -154,6 +186,9 @@ impl Supervisor {
                 Err(cause) => return self.refuse(slot, order, cause.to_string()),
             };
         self.records.remove(&slot);
+        if let Some((write, code, wait)) = machine.throttling(now()) {
+            self.shared.arm.resume_pause(&machine.item().id, write, code, wait);
+        }
         let lock = machine
             .is_operating()
             .then(|| self.shared.locks.of(&machine.item().lock()).try_acquire_owned().ok());

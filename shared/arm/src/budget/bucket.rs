@@ -83,6 +83,11 @@ impl Bucket {
         now < self.closed_until
     }
 
+    /// For a pause that ARM asked of another process.
+    pub fn keep_closed(&mut self, until: Instant) {
+        self.closed_until = self.closed_until.max(until);
+    }
+
     /// Whether forgetting it would lose nothing that matters.
     pub fn is_idle(&mut self, now: Instant) -> bool {
         self.open.is_empty() && !self.is_closed(now) && self.tokens(now) >= self.size

@@ -70,6 +70,10 @@ impl Charge {
         Self { subscription: id.subscription().to_ascii_lowercase(), gateway, provider }
     }
 
+    pub fn of_read(id: &ArmId) -> Self {
+        Self { subscription: id.subscription().to_ascii_lowercase(), gateway: READS, provider: read(id) }
+    }
+
     pub fn of(method: &Method, target: Target, url: &Url) -> Self {
         let provider = match (method, target) {
             (&Method::PUT, Target::Resource(id)) => return Self::of_write(id, WriteKind::Put),

@@ -9,6 +9,7 @@ mod tests;
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
 use tokio::{runtime::Handle, sync::oneshot, time::Instant};
@@ -68,6 +69,13 @@ impl Budgets {
                 Err(_) => std::future::pending().await,
             }
         }
+    }
+
+    /// Closes the bucket that a 429 with this code spoke of.
+    pub fn pause(&self, charge: Charge, code: &str, wait: Duration) {
+        let limit = charge.provider.filter(|_| !GATEWAY_CODES.contains(&code)).unwrap_or(charge.gateway);
+        let now = Instant::now();
+        self.subscription(charge.subscription).queue().bucket(limit, now).keep_closed(now + wait);
     }
 
     fn subscription(&self, id: String) -> Arc<Subscription> {

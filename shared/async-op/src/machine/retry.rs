@@ -6,7 +6,7 @@ use lazuli_api::{
     Reason, Time,
     v1::{Agreement, Phase},
 };
-use lazuli_arm::ErrorClass;
+use lazuli_arm::{ErrorClass, WriteKind};
 
 use super::{Action, Machine};
 use crate::Failure;
@@ -69,6 +69,17 @@ impl Machine {
             // Times are cut to whole milliseconds, which must not make a retry early.
             self.record.not_before = (now + wait).0 + 1;
         }
+    }
+
+    /// The throttling that is still being waited out: of which write, if not of a read; ARM's code; and
+    /// for how much longer.
+    pub fn throttling(&self, now: Time) -> Option<(Option<WriteKind>, &str, Duration)> {
+        let wait = Time(self.record.not_before).since(now);
+        let error = self.standing.last_error.as_ref()?;
+        let write = if self.is_removing() { WriteKind::Delete } else { WriteKind::Put };
+        let write = (self.standing.agreement() != Agreement::ReadFailed).then_some(write);
+        let is_throttled = self.standing.reason == Reason::Throttled.to_string() && !wait.is_zero();
+        is_throttled.then_some((write, error.code.as_str(), wait))
     }
 
     fn show_failure(&mut self, failure: &Failure) {
