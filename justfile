@@ -18,6 +18,14 @@ unit:
 system filter="":
     cargo test --workspace --test system --test cli -- {{ quote(filter) }}
 
+# Change STACKS stacks for SECONDS while processes are killed, frozen and cut off
+chaos stacks="200" seconds="60":
+    LAZULI_CHAOS_STACKS={{ quote(stacks) }} LAZULI_CHAOS_SECONDS={{ quote(seconds) }} cargo test --workspace --test system -- chaos:: --nocapture
+
+# Check the promises in 100,000 simulated runs; LAZULI_SEED=N replays one
+simulate seeds="100000":
+    LAZULI_SEEDS={{ quote(seeds) }} cargo test --workspace --release --test simulation
+
 # Hold the simulator and Lazuli against Microsoft's Python SDK
 interop:
     tests/interop/run

@@ -124,6 +124,40 @@ impl Azure {
         self.call(Method::DELETE, "faults", None).await;
     }
 
+    /// Waits until each fault has struck as often as it may.
+    pub async fn faults_spent(&self) {
+        eventually("every fault to strike", async || {
+            let all = self.call(Method::GET, "faults", None).await;
+            require(all, |all| {
+                list(all).iter().all(|it| it["hits"].as_u64() >= it["count"].as_u64().or(Some(1)))
+            })
+        })
+        .await;
+    }
+
+    pub async fn expire_tokens(&self) {
+        self.call(Method::POST, "expire-tokens", None).await;
+    }
+
+    /// Ends the resource's operation, whose poll URL then answers 404.
+    pub async fn forget_operation(&self, id: &str) {
+        let running = self.running().await;
+        let operation = running.iter().find(|it| text(&it["path"]).eq_ignore_ascii_case(id)).unwrap();
+        let route = format!("operations/{}", operation["id"].to_string().trim_matches('"'));
+        self.call(Method::DELETE, &route, None).await;
+    }
+
+    /// How many entries the log has had.
+    pub async fn sequence(&self) -> u64 {
+        self.call(Method::GET, "status", None).await["sequence"].as_u64().unwrap()
+    }
+
+    /// One resource, without reading them all.
+    pub async fn look_up(&self, id: &str) -> Option<Value> {
+        let response = self.http.get(format!("{}/_sim/resources{id}", self.url)).send().await.unwrap();
+        if response.status() == 404 { None } else { Some(response.json().await.unwrap()) }
+    }
+
     /// Keeps such operations in progress until [`Self::release`].
     pub async fn hold(&self, method: &str, kind: &str) {
         self.call(Method::POST, "holds", Some(json!({"method": method, "type": kind}))).await;

@@ -1,5 +1,6 @@
 //! Manifests to start from, and the ARM ids of their items.
 
+use lazuli_api::Partition;
 use serde_json::{Value, json};
 
 pub const SUBSCRIPTION: &str = "11111111-1111-1111-1111-111111111111";
@@ -54,6 +55,28 @@ pub fn with_cluster() -> Value {
     let pool = json!({"name": "system", "mode": "System", "vmSize": "Standard_D4s_v5", "count": 1});
     let cluster = json!({"name": "shop", "kubernetesVersion": "1.33", "agentPools": [pool]});
     stack("shop", json!({"managedClusters": [cluster]}))
+}
+
+/// One subscription for each partition.
+pub fn subscriptions() -> Vec<String> {
+    let id = |number: u32| format!("{number:08}-2222-2222-2222-222222222222");
+    let of = |partition| (0..1000).map(id).find(|id| Partition::of(id) == Partition(partition)).unwrap();
+    (0..Partition::COUNT).map(of).collect()
+}
+
+/// The manifest under another name, in the group `NAME-rg` of a subscription.
+pub fn moved(mut manifest: Value, name: &str, subscription: &str) -> Value {
+    manifest["metadata"]["name"] = json!(name);
+    set(
+        &mut manifest["spec"],
+        json!({"subscriptionId": subscription, "resourceGroup": format!("{name}-rg")}),
+    );
+    manifest
+}
+
+/// What an id in [`GROUP`] becomes when its manifest is [`moved`].
+pub fn moved_id(id: &str, name: &str, subscription: &str) -> String {
+    id.replace(GROUP, &format!("/subscriptions/{subscription}/resourceGroups/{name}-rg"))
 }
 
 pub fn push(list: &mut Value, element: Value) {

@@ -1,25 +1,28 @@
 //! The NATS server, and a plain client of it.
 
-use std::{fmt, path::PathBuf, time::Duration};
+use std::{
+    fmt,
+    io::{self, Write},
+    path::PathBuf,
+    process::Command,
+    time::Duration,
+};
 
 use async_nats::{HeaderMap, Request, jetstream};
-use lazuli_local_nats::Server;
 use serde_json::Value;
-use tokio::net::TcpSocket;
 
-use crate::{binaries, eventually, require};
+use crate::{binaries, eventually, list, node::Node, require, text};
 
 /// The header of a payload that is not JSON.
 pub const PROTOBUF: (&str, &str) = ("Content-Type", "application/protobuf");
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// In a cluster, a request may be lost with a server.
+const LOSSY_REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Nats {
     client: async_nats::Client,
-    server: Option<Server>,
-    /// Keeps other tests off the port while the server is down.
-    reservation: Option<TcpSocket>,
-    port: u16,
-    store: PathBuf,
+    nodes: Vec<Node>,
+    request_timeout: Duration,
 }
 
 pub struct Message {
@@ -29,29 +32,95 @@ pub struct Message {
 }
 
 impl Nats {
-    pub(crate) async fn start(store: PathBuf) -> Self {
-        let server = Server::start(binaries::nats_server().await, &store, None).await.unwrap();
-        let client = async_nats::connect(server.url()).await.unwrap();
-        Self { client, port: server.port(), server: Some(server), reservation: None, store }
+    pub(crate) async fn start(store: PathBuf, servers: usize) -> Self {
+        let nodes = Node::start_all(&store, servers).await;
+        let request_timeout = if servers > 1 { LOSSY_REQUEST_TIMEOUT } else { REQUEST_TIMEOUT };
+        Self { client: connect(&nodes).await, nodes, request_timeout }
     }
 
-    pub(crate) fn url(&self) -> String {
-        format!("nats://127.0.0.1:{}", self.port)
+    /// False, having said so, if the server is one that Lazuli supports only on its own.
+    pub async fn can_cluster() -> bool {
+        let version = Command::new(binaries::nats_server().await).arg("--version").output().unwrap();
+        let is_old = String::from_utf8_lossy(&version.stdout).contains("v2.9.");
+        if is_old {
+            // Past the test runner's capture.
+            writeln!(io::stderr(), "skipped: a cluster needs NATS 2.10 or later").unwrap();
+        }
+        !is_old
+    }
+
+    pub(crate) fn ports(&self) -> Vec<u16> {
+        self.nodes.iter().map(|node| node.port).collect()
     }
 
     pub async fn stop(&mut self) {
-        self.server.take().unwrap().stop().await;
-        let socket = TcpSocket::new_v4().unwrap();
-        socket.set_reuseaddr(true).unwrap();
-        self.reservation = socket.bind(([127, 0, 0, 1], self.port).into()).is_ok().then_some(socket);
+        for node in &mut self.nodes {
+            node.stop().await;
+        }
     }
 
-    /// On the same port, with the same store.
+    /// Starts the servers that are down, on the same ports and with the same stores.
     pub async fn resume(&mut self) {
-        self.reservation = None;
-        let server = Server::start(binaries::nats_server().await, &self.store, Some(self.port)).await;
-        self.server = Some(server.unwrap());
-        self.client = async_nats::connect(self.url()).await.unwrap();
+        for node in 0..self.nodes.len() {
+            self.revive(node).await;
+        }
+        self.client = connect(&self.nodes).await;
+    }
+
+    /// Restarts with nothing stored.
+    pub async fn wipe(&mut self) {
+        self.stop().await;
+        self.nodes.iter().for_each(Node::wipe);
+        self.resume().await;
+    }
+
+    /// Ends one server of a cluster with SIGKILL.
+    pub fn kill(&self, node: usize) {
+        self.nodes[node].kill();
+    }
+
+    pub async fn revive(&self, node: usize) {
+        self.nodes[node].start().await;
+    }
+
+    /// A call of JetStream's API, repeated until it succeeds.
+    pub async fn manage(&self, call: &str, body: &str) -> Value {
+        eventually(call, async || {
+            let reply = self.request(&format!("$JS.API.{call}"), &[], body).await.json();
+            require(reply, |reply| reply["error"].is_null())
+        })
+        .await
+    }
+
+    /// What the server says of each stream and bucket.
+    pub async fn streams(&self) -> Vec<Value> {
+        list(&self.manage("STREAM.LIST", "").await["streams"]).to_vec()
+    }
+
+    /// The server that leads a stream.
+    pub async fn leader(&self, stream: &str) -> usize {
+        eventually(&format!("a leader of {stream}"), async || {
+            let info = self.manage(&format!("STREAM.INFO.{stream}"), "").await;
+            text(&info["cluster"]["leader"]).trim_start_matches("node").parse().map_err(|_| info.to_string())
+        })
+        .await
+    }
+
+    /// Changes the stored records of a bucket for which `edit` says true. There must be one.
+    pub async fn rewrite<M: prost::Message + Default>(
+        &self,
+        bucket: &str,
+        mut edit: impl FnMut(&mut M) -> bool,
+    ) {
+        let mut edited = 0;
+        for stored in self.stored(&format!("KV_{bucket}")).await {
+            let mut record = M::decode(&stored.payload[..]).unwrap();
+            if edit(&mut record) {
+                self.publish(&stored.subject, &[PROTOBUF], record.encode_to_vec()).await;
+                edited += 1;
+            }
+        }
+        assert!(edited > 0, "no such record in {bucket}");
     }
 
     /// Asks again while nobody answers, as any request to Lazuli may be repeated.
@@ -65,7 +134,7 @@ impl Nats {
         let reply = eventually(&format!("an answer on {subject}"), async || {
             let request = Request::new().headers(header_map(headers)).payload(body.clone().into());
             let sending =
-                self.client.send_request(subject.to_owned(), request.timeout(Some(REQUEST_TIMEOUT)));
+                self.client.send_request(subject.to_owned(), request.timeout(Some(self.request_timeout)));
             sending.await.map_err(|error| error.to_string())
         })
         .await;
@@ -122,6 +191,14 @@ impl fmt::Debug for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.subject, self.text().escape_debug())
     }
+}
+
+pub(crate) fn url(ports: &[u16]) -> String {
+    ports.iter().map(|port| format!("nats://127.0.0.1:{port}")).collect::<Vec<_>>().join(",")
+}
+
+async fn connect(nodes: &[Node]) -> async_nats::Client {
+    async_nats::connect(nodes.iter().map(|node| url(&[node.port])).collect::<Vec<_>>()).await.unwrap()
 }
 
 fn header_map(headers: &[(&str, &str)]) -> HeaderMap {

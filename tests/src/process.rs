@@ -71,14 +71,37 @@ impl Process {
         Ran { code: status.code(), stdout: read(&self.stdout), stderr: read(&self.stderr) }
     }
 
-    pub(crate) async fn terminate(self) -> Ran {
-        let kill = format!("kill -s TERM {}", self.child.id());
-        assert!(Command::new("/bin/sh").args(["-c", &kill]).status().unwrap().success());
+    pub async fn terminate(self) -> Ran {
+        self.signal("TERM");
         self.exits().await
     }
 
-    pub(crate) fn is_running(&mut self) -> bool {
-        self.child.try_wait().unwrap().is_none()
+    pub fn freeze(&self) {
+        self.signal("STOP");
+    }
+
+    pub fn thaw(&self) {
+        self.signal("CONT");
+    }
+
+    /// How many requests with this method it has sent to ARM.
+    pub async fn arm_requests(&self, method: &str) -> u64 {
+        let (_, metrics) = self.page("/metrics").await;
+        let label = format!("method=\"{method}\"");
+        let lines =
+            metrics.lines().filter(|it| it.starts_with("lazuli_arm_requests_total") && it.contains(&label));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+    }
+
+    /// It has neither exited nor panicked.
+    pub fn assert_well(&mut self) {
+        assert!(self.child.try_wait().unwrap().is_none(), "{} has exited", self.program);
+        assert!(!self.output().contains("panicked"), "{} has panicked", self.program);
+    }
+
+    fn signal(&self, name: &str) {
+        let kill = format!("kill -s {name} {}", self.child.id());
+        assert!(Command::new("/bin/sh").args(["-c", &kill]).status().unwrap().success());
     }
 }
 

@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf, thread};
 use tempfile::TempDir;
 
 use crate::{
-    Azure, Nats, Process, Ran, binaries, list,
+    Azure, Nats, Process, Proxy, Ran, binaries, list, nats,
     process::{Environment, read},
 };
 
@@ -42,15 +42,26 @@ impl System {
 
     /// Azure's durations are multiplied by `time_scale`.
     pub async fn with_time_scale(services: &[&'static str], time_scale: &str) -> Self {
+        Self::build(services, time_scale, 1).await
+    }
+
+    /// With three NATS servers, and no service yet. `None` if the test must be skipped.
+    pub async fn clustered() -> Option<Self> {
+        if Nats::can_cluster().await { Some(Self::build(&[], TIME_SCALE, 3).await) } else { None }
+    }
+
+    async fn build(services: &[&'static str], time_scale: &str, nats_servers: usize) -> Self {
         lazuli_runtime::install_tls_provider();
         // The build comes first, so that no server waits for it.
         binaries::path(COORDINATOR);
         let folder = tempfile::tempdir().unwrap();
         let (logs, ca) = (folder.path().join("logs"), folder.path().join("ca.pem"));
         fs::create_dir(&logs).unwrap();
-        let (azure, nats) =
-            tokio::join!(Azure::start(&ca, &logs, time_scale), Nats::start(folder.path().join("nats")));
-        let nats_url = nats.url();
+        let (azure, nats) = tokio::join!(
+            Azure::start(&ca, &logs, time_scale),
+            Nats::start(folder.path().join("nats"), nats_servers)
+        );
+        let nats_url = nats::url(&nats.ports());
         let environment = [
             ("NATS_URL", nats_url.as_str()),
             ("LAZULI_ARM_ENDPOINT", &azure.url),
@@ -90,7 +101,18 @@ impl System {
         }
     }
 
-    /// Starts a replica of each service, and waits until it is the active one.
+    /// A replica that is the caller's to end. It reaches NATS through `proxy`.
+    pub fn replica(&self, program: &'static str, proxy: &Proxy) -> Process {
+        let mut environment = self.environment.clone();
+        environment.insert("NATS_URL", nats::url(&proxy.ports));
+        Process::spawn(program, &[], &environment, &self.logs())
+    }
+
+    pub async fn proxy(&self) -> Proxy {
+        Proxy::start(&self.nats.ports()).await
+    }
+
+    /// Starts a replica of each service, and waits until it holds a partition.
     pub async fn run(&mut self, services: &[&'static str]) {
         self.launch(services);
         for program in services {
@@ -128,10 +150,7 @@ impl System {
     pub async fn finish(mut self) {
         let breaches = self.azure.breaches().await;
         assert!(list(&breaches).is_empty(), "ARM's rules were broken: {breaches:#}");
-        for service in &mut self.services {
-            assert!(service.is_running(), "{} has exited", service.program);
-            assert!(!service.output().contains("panicked"), "{} has panicked", service.program);
-        }
+        self.services.iter_mut().for_each(Process::assert_well);
         self.is_finished = true;
     }
 

@@ -90,16 +90,17 @@ async fn a_put_whose_connection_drops_is_not_repeated() {
 #[tokio::test]
 async fn a_standby_takes_over_an_operation() {
     let mut system = System::start().await;
-    system.launch(&[COORDINATOR, DNS, CLUSTER]);
     begin_creating(&system).await;
     both_are_polled(&system).await;
+    system.launch(&[COORDINATOR]);
+    let standby = system.service(COORDINATOR);
+    eventually("a standby", async || require(standby.page("/readyz").await.0, |status| *status == 200)).await;
+    system.launch(&[DNS, CLUSTER]);
+    assert!(!system.service(COORDINATOR).output().contains("is active"));
     for service in [COORDINATOR, DNS, CLUSTER] {
-        assert!(!system.service(service).output().contains("is active"));
         system.kill(service);
     }
-    for service in [DNS, CLUSTER] {
-        system.service(service).says("is active").await;
-    }
+    system.service(COORDINATOR).says("is active").await;
     both_are_polled(&system).await;
     ends_ready_with_one_put_each(system).await;
 }

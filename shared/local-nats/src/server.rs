@@ -33,6 +33,16 @@ impl Server {
     /// Returns once the server takes clients. With no `port` it picks a free one. Its log is
     /// `nats-server.log` in `store_dir`.
     pub async fn start(binary: &Path, store_dir: &Path, port: Option<u16>) -> Result<Self, Error> {
+        Self::start_with(binary, store_dir, port, &[]).await
+    }
+
+    /// As [`Self::start`], with more arguments for the server.
+    pub async fn start_with(
+        binary: &Path,
+        store_dir: &Path,
+        port: Option<u16>,
+        args: &[String],
+    ) -> Result<Self, Error> {
         fs::create_dir_all(store_dir).map_err(unwritable(store_dir))?;
         // A file, not a pipe: a server whose parent has died could not log its own shutdown to a pipe.
         let log = store_dir.join("nats-server.log");
@@ -43,7 +53,8 @@ impl Server {
         let mut command = Command::new(binary);
         command
             .args(["--jetstream", "--addr", HOST, "--port", &port.to_string(), "--store_dir"])
-            .arg(store_dir);
+            .arg(store_dir)
+            .args(args);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log_file).kill_on_drop(true);
         let watchdog = Watchdog::guard(&mut command)?;
         let process = command.spawn().map_err(|source| Error::Spawn { program: binary.into(), source })?;
