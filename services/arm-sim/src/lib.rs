@@ -10,7 +10,7 @@ mod error;
 mod files;
 mod journal;
 mod live;
-mod model;
+pub mod model;
 mod server;
 mod simulator;
 #[cfg(test)]

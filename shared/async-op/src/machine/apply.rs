@@ -262,6 +262,11 @@ impl Machine {
 
     /// Whether this read may still show what our last write replaced.
     pub(super) fn may_be_stale(&self, resource: &Value, differs: bool, now: Time) -> bool {
+        // Inputs that have gone back to what a write of unknown outcome replaces match a lagging read.
+        let is_doubted = self.is_in_doubt(now) && self.record.doubted_revision == revision(resource);
+        if is_doubted && !differs && !self.is_removing() && State::of(resource) == State::Succeeded {
+            return true;
+        }
         let Some(write) = &self.record.unseen_write else { return false };
         let is_replaced = write.replaced_revision == revision(resource);
         // With no repair counted, the write was for other inputs, and a match may be chance.

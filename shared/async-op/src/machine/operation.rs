@@ -205,6 +205,7 @@ impl Machine {
         if let Some(operation) = &mut self.record.operation {
             operation.handle = Some(PollHandle { target: Some(Target::Resource(true)) });
             self.record.unknown_write_at = Some(operation.started_at);
+            self.record.doubted_revision.clone_from(&operation.revision);
         }
     }
 
@@ -215,7 +216,12 @@ impl Machine {
         // Past its deadline a delete, of this item or of its parent, is worth sending.
         let is_in_the_way = self.is_removing() || self.pace == Pace::Hold;
         let may_be_hidden = self.item.is_hidden_while_created() || !operation.unanswered;
+        let looks_untouched = found.resource.as_ref().is_some_and(|it| revision(it) == operation.revision);
         match found.resource.as_ref().map(State::of) {
+            // What is hidden while it is created shows no sign of an update or a deletion either.
+            Some(_) if looks_untouched && self.item.is_hidden_while_created() && age < DOUBT => {
+                return Some(self.keep_waiting(None, now));
+            }
             Some(State::Running(_)) if !(is_in_the_way && age >= self.item.deadline()) => {
                 return Some(self.keep_waiting(None, now));
             }
@@ -251,6 +257,7 @@ impl Machine {
             replaced_revision: operation.revision,
             shown: shown.is_some(),
         });
+        self.record.doubted_revision.clear();
         self.record.declared = operation.declared;
         self.record.repairs += u32::from(verb == Verb::Update && !operation.superseded);
         self.note_outcome(verb, None);

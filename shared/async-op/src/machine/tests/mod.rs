@@ -1,5 +1,6 @@
 //! The machine's promises, on a clock that the tests move.
 
+mod doubt;
 mod operations;
 mod ownership;
 mod properties;

@@ -1,0 +1,28 @@
+//! What a read is worth after a write of unknown outcome.
+
+use super::*;
+
+#[test]
+fn a_read_of_what_it_replaces_does_not_make_earlier_inputs_ready() {
+    let mut bench = Bench::ready(NIC);
+    let old = bench.ours(1, "Succeeded");
+    bench.resize(2);
+    assert!(is_write(&bench.read(Some(old.clone()))));
+    bench.restart(bench.machine.record());
+    bench.resize(1);
+    bench.read(Some(old));
+    assert!(!bench.standing().is_ready());
+    assert!(is_write(&bench.read(Some(bench.ours(2, "Succeeded")))));
+}
+
+#[test]
+fn a_zone_that_looks_untouched_is_not_written_again_while_the_write_may_run() {
+    let mut bench = Bench::ready(ZONE);
+    let old = bench.ours(1, "Succeeded");
+    bench.resize(2);
+    assert!(is_write(&bench.read(Some(old.clone()))));
+    let sent = bench.now;
+    bench.restart(bench.machine.record());
+    assert!((0..40).any(|_| is_write(&bench.read(Some(old.clone())))));
+    assert!(bench.now >= sent + DOUBT);
+}

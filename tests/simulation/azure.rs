@@ -1,0 +1,61 @@
+//! The simulator's model on the virtual clock.
+
+use lazuli_api::ArmId;
+use lazuli_arm_sim::model::{Body, Cloud, Reply, Request, Response, Settings, TimeScale};
+use serde_json::Value;
+
+pub const HOST: &str = "arm.test";
+
+pub struct Azure {
+    cloud: Cloud,
+    authorization: String,
+}
+
+impl Azure {
+    pub fn new(seed: u64, scale: f64) -> Self {
+        let settings = Settings { scale: TimeScale(scale), throttle: true, seed, token_key: seed };
+        let mut azure = Self { cloud: Cloud::new(&settings), authorization: String::new() };
+        let form = "grant_type=client_credentials&client_id=lazuli&client_secret=secret&scope=arm";
+        let token = azure.call("POST", "/tenant/oauth2/v2.0/token".into(), form.into()).unwrap();
+        azure.authorization = format!("Bearer {}", token["access_token"].as_str().unwrap());
+        azure
+    }
+
+    /// Serves a request of Lazuli's.
+    pub fn serve(&mut self, mut request: Request) -> Reply {
+        request.headers.push(("host".into(), HOST.into()));
+        request.headers.push(("authorization".into(), self.authorization.clone()));
+        self.handle(&request)
+    }
+
+    /// A route of the control API. `None` if it answers with no body, or that something is missing.
+    pub fn control(&mut self, method: &str, route: &str, body: &Value) -> Option<Value> {
+        self.call(method, format!("/_sim/{route}"), body.to_string())
+    }
+
+    pub fn list(&mut self, route: &str) -> Vec<Value> {
+        let Some(Value::Array(list)) = self.control("GET", route, &Value::Null) else { panic!("no {route}") };
+        list
+    }
+
+    pub fn resource(&mut self, id: &ArmId) -> Option<Value> {
+        self.control("GET", &format!("resources{id}"), &Value::Null)
+    }
+
+    fn call(&mut self, method: &str, path: String, body: String) -> Option<Value> {
+        let request = Request { method: method.into(), path, body: body.into(), ..Request::default() };
+        match self.handle(&request) {
+            Reply::Send(Response { status: 204 | 404, .. }) => None,
+            Reply::Send(Response { status: 200 | 201, body: Body::Json(body), .. }) => Some(body),
+            other => panic!("{method} {}: {other:?}", request.path),
+        }
+    }
+
+    fn handle(&mut self, request: &Request) -> Reply {
+        self.cloud.handle(request, lazuli_runtime::now().0.unsigned_abs())
+    }
+}
+
+pub fn id_of(resource: &Value) -> ArmId {
+    resource["id"].as_str().unwrap().parse().unwrap()
+}

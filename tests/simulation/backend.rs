@@ -1,0 +1,236 @@
+//! A connection to the store, over which messages are delayed, repeated and lost.
+
+use std::{fmt, time::Duration};
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream::BoxStream};
+use lazuli_bus::{Backend, Bucket, BusError, Incoming, Outgoing, StoreSettings, Stream};
+use tokio::{
+    sync::mpsc::UnboundedReceiver,
+    time::{sleep, timeout},
+};
+
+use crate::{
+    process::Process,
+    world::{State, World},
+};
+
+const LATENCY: Duration = Duration::from_millis(1);
+/// As the real backend has it.
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Connection {
+    world: World,
+    /// `None` for a user's.
+    process: Option<Process>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fate {
+    Prompt,
+    Slow(Duration),
+    Repeated(Duration),
+    Lost,
+    AnswerLost,
+    /// It arrives after the sender has given up.
+    Late(Duration),
+}
+
+impl Connection {
+    pub fn of(process: &Process) -> Self {
+        Self { world: process.world.clone(), process: Some(process.clone()) }
+    }
+
+    pub fn of_user(world: &World) -> Self {
+        Self { world: world.clone(), process: None }
+    }
+
+    fn fate(&self, subject: &str) -> Fate {
+        if self.process.as_ref().is_some_and(Process::is_cut_off) {
+            return Fate::Lost;
+        }
+        let mut state = self.world.state();
+        if state.message_faults == 0.0 || state.rng.f64() >= state.message_faults {
+            return Fate::Prompt;
+        }
+        let delay = Duration::from_millis(state.rng.u64(1..2500));
+        let fate = match state.rng.u8(..8) {
+            0 => Fate::Lost,
+            1 => Fate::AnswerLost,
+            2 => Fate::Late(TIMEOUT + delay),
+            3 | 4 => Fate::Repeated(delay),
+            _ => Fate::Slow(delay),
+        };
+        state.note(format_args!("{fate:?}: {subject}"));
+        fate
+    }
+
+    async fn go_on(&self, is_crash_point: bool) {
+        match &self.process {
+            Some(process) if is_crash_point => process.crash_point().await,
+            Some(process) => process.go_on().await,
+            None => {}
+        }
+    }
+
+    /// One round trip to the server, where `effect` takes place.
+    async fn call<T>(
+        &self,
+        subject: &str,
+        is_write: bool,
+        effect: impl FnOnce(&mut State) -> Result<T, BusError> + Clone + Send + 'static,
+    ) -> Result<T, BusError> {
+        let is_crash_point = is_write && !is_lease(subject);
+        self.go_on(is_crash_point).await;
+        let fate = self.fate(subject);
+        match fate {
+            Fate::Slow(delay) => sleep(delay).await,
+            Fate::Repeated(delay) | Fate::Late(delay) => {
+                let (world, effect) = (self.world.clone(), effect.clone());
+                tokio::spawn(async move {
+                    sleep(delay).await;
+                    drop(effect(&mut world.state()));
+                });
+            }
+            _ => {}
+        }
+        let answer = match fate {
+            Fate::Lost | Fate::Late(_) => None,
+            _ => Some(effect(&mut self.world.state())).filter(|_| fate != Fate::AnswerLost),
+        };
+        match answer {
+            None => sleep(TIMEOUT).await,
+            Some(_) if is_crash_point => sleep(LATENCY).await,
+            Some(_) => {}
+        }
+        self.go_on(is_crash_point).await;
+        let answer = answer.unwrap_or_else(|| Err(no_answer(subject)));
+        if let Some(process) = self.process.as_ref().filter(|_| answer.is_err() && is_write) {
+            process.disturb("a write fails for");
+        }
+        answer
+    }
+}
+
+fn is_lease(subject: &str) -> bool {
+    subject.strip_prefix("$KV.").is_some_and(|rest| rest.starts_with(Bucket::Leases.name()))
+}
+
+fn no_answer(subject: &str) -> BusError {
+    BusError::Nats { action: format!("reach {subject}"), source: "timed out".into() }
+}
+
+#[async_trait]
+impl Backend for Connection {
+    async fn set_up(&self, _: &StoreSettings) -> Result<(), BusError> {
+        self.call("the streams", false, |_| Ok(())).await
+    }
+
+    async fn created(&self, _: Stream) -> Result<i64, BusError> {
+        self.call("a stream", false, |_| Ok(1)).await
+    }
+
+    async fn store(&self, message: Outgoing) -> Result<u64, BusError> {
+        let subject = message.subject.clone();
+        if is_lease(&subject) {
+            return self.call(&subject, true, |state| state.store.store(message)).await;
+        }
+        self.go_on(false).await;
+        self.world.state().check_publish(&message);
+        self.call(&subject, true, |state| {
+            let message = state.with_bugs(message);
+            let is_repeat = state.store.has_id_of(&message);
+            let stored = state.store.store(message.clone());
+            state.note_stored(&message, stored.is_ok() && !is_repeat);
+            stored
+        })
+        .await
+    }
+
+    async fn last(&self, stream: Stream, filter: &str) -> Result<Option<Incoming>, BusError> {
+        let owned = filter.to_owned();
+        self.call(filter, false, move |state| Ok(state.store.last(stream, &owned).cloned())).await
+    }
+
+    async fn read(
+        &self,
+        stream: Stream,
+        filter: &str,
+        after: u64,
+    ) -> Result<BoxStream<'static, Incoming>, BusError> {
+        let owned = filter.to_owned();
+        let messages = self.call(filter, false, move |state| Ok(state.store.read(stream, &owned, after)));
+        let next = move |(connection, mut messages): (Self, UnboundedReceiver<Incoming>)| async move {
+            let message = messages.recv().await?;
+            let copies = match connection.fate(&message.subject) {
+                Fate::Prompt => 1,
+                Fate::Repeated(_) => 2,
+                Fate::Lost | Fate::AnswerLost => return None,
+                // The consumer lags, and so gives a stale message.
+                Fate::Slow(delay) => {
+                    sleep(delay).await;
+                    1
+                }
+                // Or it never sees one that has been replaced meanwhile.
+                Fate::Late(delay) => {
+                    sleep(delay).await;
+                    usize::from(connection.world.state().store.has(stream, message.sequence))
+                }
+            };
+            Some((futures::stream::iter(vec![message; copies]), (connection, messages)))
+        };
+        Ok(futures::stream::unfold((self.clone(), messages.await?), next).flatten().boxed())
+    }
+
+    async fn purge(&self, stream: Stream, filter: &str, through: u64) -> Result<(), BusError> {
+        let owned = filter.to_owned();
+        self.call(filter, true, move |state| {
+            state.note(format_args!("purge {owned}"));
+            state.store.purge(stream, &owned, through);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn send(&self, message: Outgoing) -> Result<(), BusError> {
+        self.go_on(true).await;
+        if !matches!(self.fate(&message.subject), Fate::Lost | Fate::AnswerLost) {
+            self.world.state().store.send(message, None);
+        }
+        self.go_on(true).await;
+        Ok(())
+    }
+
+    async fn request(&self, message: Outgoing, patience: Duration) -> Result<Option<Incoming>, BusError> {
+        let (subject, inbox) = (message.subject.clone(), format!("_INBOX.{}", lazuli_runtime::unique_id()));
+        let mut replies = self.world.state().store.subscribe(&inbox);
+        if self.fate(&subject) != Fate::Lost && !self.world.state().store.send(message, Some(inbox)) {
+            return Ok(None);
+        }
+        timeout(patience, replies.recv()).await.map_err(|_| no_answer(&subject))
+    }
+
+    /// Only requests for a kubeconfig go to a queue, and nobody here makes one.
+    async fn subscribe(
+        &self,
+        subject: &str,
+        _: Option<&str>,
+    ) -> Result<BoxStream<'static, Incoming>, BusError> {
+        let (mut messages, process) = (self.world.state().store.subscribe(subject), self.process.clone());
+        let messages = futures::stream::poll_fn(move |context| messages.poll_recv(context));
+        let is_heard =
+            move |_: &Incoming| std::future::ready(!process.as_ref().is_some_and(Process::is_cut_off));
+        Ok(messages.filter(is_heard).boxed())
+    }
+
+    fn max_message_size(&self) -> usize {
+        1 << 20
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a simulated connection")
+    }
+}

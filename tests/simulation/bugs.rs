@@ -1,0 +1,83 @@
+//! Bugs planted between Lazuli and the world, each with the effect of a safeguard left out. They show
+//! that the simulation can fail.
+
+use lazuli_api::{
+    OWNER_TAG, Owner,
+    v1::{Assignment, OperationRecord, Report},
+};
+use lazuli_bus::{Outgoing, Stream, decode_stored};
+use prost::Message;
+use serde_json::Value;
+
+use crate::{
+    azure::id_of,
+    promises::Promise,
+    shape::{INSTALLATION, NAMESPACE, stack_of},
+    storm,
+    world::State,
+};
+
+const MAX_SEEDS: u64 = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Bug {
+    /// An operation is stored only once it has a handle.
+    UnstoredIntent,
+    /// An item's last report passes for the answer to each new assignment.
+    UncheckedGeneration,
+    /// Whatever is read passes for ours.
+    UncheckedOwnership,
+}
+
+impl State {
+    pub fn with_bugs(&mut self, mut message: Outgoing) -> Outgoing {
+        match self.bug {
+            Some(Bug::UnstoredIntent) if message.subject.starts_with("$KV.lazuli_operations.") => {
+                let mut record: OperationRecord = decode_stored(&message.payload).unwrap();
+                record.operation.take_if(|operation| operation.handle.is_none());
+                message.payload = record.encode_to_vec().into();
+            }
+            Some(Bug::UncheckedGeneration) if message.subject.starts_with("lazuli.reconcile.") => {
+                let subject = message.subject.replacen("reconcile", "status", 1);
+                if let Some(last) = self.store.last(Stream::Status, &subject) {
+                    let mut report: Report = decode_stored(&last.payload).unwrap();
+                    report.standing.as_mut().unwrap().version =
+                        decode_stored::<Assignment>(&message.payload).unwrap().version;
+                    self.store.store(Outgoing::new(subject, lazuli_api::Format::Protobuf, &report)).unwrap();
+                }
+            }
+            _ => {}
+        }
+        message
+    }
+
+    pub fn forge_mark(&self, body: &mut Value) {
+        if self.bug == Some(Bug::UncheckedOwnership) && body["location"].is_string() && body["id"].is_string()
+        {
+            let id = id_of(body);
+            body["tags"][OWNER_TAG] =
+                Owner(&Owner::name(INSTALLATION, NAMESPACE, stack_of(&id))).mark(&id).into();
+        }
+    }
+}
+
+fn assert_caught(bug: Bug, promise: Promise) {
+    let breaks = |seed, bug| storm::run(seed, bug).broken.iter().any(|(broken, _)| *broken == promise);
+    let seed = (0..MAX_SEEDS).find(|seed| breaks(*seed, Some(bug))).expect("no seed catches it");
+    assert!(!breaks(seed, None), "seed {seed} fails without the bug too");
+}
+
+#[test]
+fn a_write_without_a_stored_intent_is_caught() {
+    assert_caught(Bug::UnstoredIntent, Promise::StoresIntentFirst);
+}
+
+#[test]
+fn a_missing_generation_check_is_caught() {
+    assert_caught(Bug::UncheckedGeneration, Promise::ReadyIsTrue);
+}
+
+#[test]
+fn a_missing_ownership_check_is_caught() {
+    assert_caught(Bug::UncheckedOwnership, Promise::TouchesOnlyItsOwn);
+}

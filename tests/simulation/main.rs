@@ -1,0 +1,19 @@
+//! The real coordinator and services in one thread, on a virtual clock, over a store in memory and
+//! the simulator's model of Azure.
+//!
+//! `LAZULI_SEEDS=N` sets how many seeds run. `LAZULI_SEED=N` runs that one and prints its history.
+#![cfg(test)]
+
+mod azure;
+mod backend;
+mod bugs;
+mod crash_points;
+mod process;
+mod promises;
+mod seeds;
+mod shape;
+mod store;
+mod storm;
+mod transport;
+mod user;
+mod world;

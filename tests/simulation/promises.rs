@@ -1,0 +1,227 @@
+//! Holds what Lazuli does against what its users have asked for and what Azure has.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use lazuli_api::{
+    ArmId, Format, ItemKey, Kind, OWNER_TAG, Time, condition,
+    v1::{OperationRecord, Report, StateEvent},
+};
+use lazuli_arm_sim::model::Request;
+use lazuli_bus::{Bucket, Outgoing, Stream, decode_stored};
+use serde_json::Value;
+
+use crate::{
+    azure::id_of,
+    process::Program,
+    shape::{self, REQUEST_LABEL, Shape},
+    world::State,
+};
+
+/// The longest `Retry-After` here, which a process may take with it when it is disturbed.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Promise {
+    Converges,
+    StaysQuiet,
+    StoresIntentFirst,
+    TouchesOnlyItsOwn,
+    DeletesOnlyOnRequest,
+    ReadyIsTrue,
+    LeaksNothing,
+    KeepsArmsRules,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    stacks: BTreeMap<String, Account>,
+    /// What somebody else has made.
+    pub foreign: Vec<ArmId>,
+    /// What a request has dropped, until a later one that has it is Ready.
+    dropped: BTreeSet<ItemKey>,
+    pub writes: Vec<String>,
+    pub disturbances: Vec<(Program, Time)>,
+    /// Who has called Azure, and when.
+    calls: Vec<(Program, Time, String)>,
+}
+
+#[derive(Default)]
+struct Account {
+    requests: Vec<Shape>,
+    /// The last state event says that the last request is done.
+    is_settled: bool,
+}
+
+impl Ledger {
+    pub fn is_settled(&self, stack: &str) -> bool {
+        self.stacks.get(stack).is_none_or(|account| account.is_settled)
+    }
+
+    pub fn is_foreign(&self, id: &ArmId) -> bool {
+        self.foreign.iter().any(|it| it.key() == id.key())
+    }
+
+    pub fn is_dropped(&self, id: &ArmId) -> bool {
+        self.dropped.contains(&id.key())
+    }
+
+    /// Whether the shape has an item that cannot be ready, since somebody else has its name.
+    pub fn is_blocked(&self, stack: &str, shape: &Shape) -> bool {
+        shape.0.keys().any(|kind| !kind.is_shareable() && self.is_foreign(&shape::id(stack, *kind)))
+    }
+
+    fn holds_foreign(&self, id: &ArmId) -> bool {
+        self.foreign.iter().flat_map(ArmId::lineage).any(|it| it.key() == id.key())
+    }
+}
+
+fn state_event(message: &Outgoing) -> Option<StateEvent> {
+    message.subject.starts_with("lazuli.state.").then(|| Format::Protobuf.decode(&message.payload).unwrap())
+}
+
+fn request_of(event: &StateEvent) -> usize {
+    event.stack.as_ref().unwrap().metadata.as_ref().unwrap().labels[REQUEST_LABEL].parse().unwrap()
+}
+
+impl State {
+    /// Gives the request's number.
+    pub fn note_request(&mut self, stack: &str, old: &Shape, new: &Shape) -> usize {
+        self.note(format_args!("ASK {stack} {:?}", new.0));
+        let kept: Vec<ItemKey> = new.ids(stack).iter().map(ArmId::key).collect();
+        self.ledger.dropped.extend(old.ids(stack).iter().map(ArmId::key).filter(|key| !kept.contains(key)));
+        let account = self.ledger.stacks.entry(stack.to_owned()).or_default();
+        account.is_settled = false;
+        account.requests.push(new.clone());
+        account.requests.len() - 1
+    }
+
+    /// As a message leaves its sender.
+    pub fn check_publish(&mut self, message: &Outgoing) {
+        if message.subject.starts_with("lazuli.rejected.") {
+            self.broke(Promise::Converges, format!("refused: {}", String::from_utf8_lossy(&message.payload)));
+        }
+        let Some(event) = state_event(message) else { return };
+        if let Some(stack) = event.stack.as_ref().filter(|stack| stack.is_ready()) {
+            let shape = self.ledger.stacks[stack.name()].requests[request_of(&event)].clone();
+            self.check_azure_has(stack.name(), &shape, Promise::ReadyIsTrue);
+        }
+    }
+
+    /// As a message reaches the store.
+    pub fn note_stored(&mut self, message: &Outgoing, is_stored: bool) {
+        let is_report = message.subject.starts_with("lazuli.status.");
+        let standing =
+            is_report.then(|| decode_stored::<Report>(&message.payload).unwrap().standing).flatten();
+        let detail = standing.map(|it| format!("{:?} {} {}", it.phase(), it.reason, it.message));
+        let verb = if is_stored { "store" } else { "drop" };
+        self.note(format_args!("{verb} {} {}", message.subject, detail.unwrap_or_default()));
+
+        let Some(event) = state_event(message).filter(|_| is_stored) else { return };
+        let (stack, number) = (event.stack.as_ref().unwrap(), request_of(&event));
+        let reason = stack.condition(condition::READY).map_or("", |ready| &ready.reason);
+        self.note(format_args!("TELL {} on request {number}: {reason}", stack.name()));
+        let requests = &self.ledger.stacks[stack.name()].requests;
+        let (last, shape) = (requests.len() - 1, requests.last().unwrap());
+        let is_settled = if shape.0.is_empty() {
+            event.deleted && number + 1 == last
+        } else if self.ledger.is_blocked(stack.name(), shape) {
+            number == last
+                && stack.condition(condition::STALLED).is_some_and(|it| it.is_true())
+                && stack.resources().iter().any(|it| it.reason == "NotOwned")
+                && stack.resources().iter().all(|it| {
+                    let is_declared = shape.ids(stack.name()).iter().any(|id| id.as_str() == it.id);
+                    it.is_ready() || it.reason == "NotOwned" || !is_declared
+                })
+        } else {
+            number == last && stack.is_ready()
+        };
+        if is_settled && stack.is_ready() {
+            shape.ids(stack.name()).iter().for_each(|id| _ = self.ledger.dropped.remove(&id.key()));
+        }
+        self.ledger.stacks.get_mut(stack.name()).unwrap().is_settled = is_settled;
+    }
+
+    /// As a request leaves for Azure.
+    pub fn check_request(&mut self, program: Program, request: &Request) {
+        self.ledger.calls.push((program, lazuli_runtime::now(), request.path.clone()));
+        if !matches!(request.method.as_str(), "PUT" | "PATCH" | "DELETE") {
+            return;
+        }
+        let (id, write) =
+            (request.path.parse::<ArmId>().unwrap(), format!("{} {}", request.method, request.path));
+        let is_delete = request.method == "DELETE";
+        let records = Bucket::Operations.subject(&format!("*.*.*.{}", id.key()));
+        let has_intent = self.store.all(Stream::Bucket(Bucket::Operations), &records).any(|entry| {
+            let record: OperationRecord = decode_stored(&entry.payload).unwrap();
+            record.operation.is_some_and(|it| it.handle.is_none())
+        });
+        if !has_intent {
+            self.broke(Promise::StoresIntentFirst, write.clone());
+        }
+        if self.ledger.is_foreign(&id) || (is_delete && self.ledger.holds_foreign(&id)) {
+            self.broke(Promise::TouchesOnlyItsOwn, write.clone());
+        }
+        if is_delete && !self.ledger.is_dropped(&id) {
+            self.broke(Promise::DeletesOnlyOnRequest, write.clone());
+        }
+        self.ledger.writes.push(write);
+    }
+
+    pub fn check_azure_has(&mut self, stack: &str, shape: &Shape, promise: Promise) {
+        for (kind, is_on) in &shape.0 {
+            let (id, (place, value)) = (shape::id(stack, *kind), shape::field(*kind, *is_on));
+            let Some(resource) = self.azure.resource(&id) else {
+                return self.broke(promise, format!("{id} is absent"));
+            };
+            // A vnet or cluster is `Updating` during an operation on a child too, which is then not ready.
+            let state = resource["properties"]["provisioningState"].as_str().unwrap_or("Succeeded");
+            // What was left behind for its foreign contents is no longer Lazuli's to change.
+            let is_left = self.ledger.holds_foreign(&id) && resource["tags"][OWNER_TAG].is_null();
+            let found = resource.pointer(place).unwrap_or(&Value::Null);
+            if state != "Succeeded" || (*found != value && !is_left) {
+                self.broke(promise, format!("{id} is {state}, and {place} is {found} for {value}"));
+            }
+        }
+    }
+
+    /// Azure must have only these, what is foreign, and without our mark what holds that.
+    pub fn check_azure_has_only(&mut self, declared: &[ArmId]) {
+        for resource in self.azure.list("resources") {
+            let id = id_of(&resource);
+            let is_soa = Kind::of(&id) == Some(Kind::RecordSet) && id.name() == "@";
+            let is_left = self.ledger.holds_foreign(&id) && resource["tags"][OWNER_TAG].is_null();
+            if !is_soa && !is_left && declared.iter().all(|it| it.key() != id.key()) {
+                self.broke(Promise::LeaksNothing, id.to_string());
+            }
+        }
+        for id in self.ledger.foreign.clone() {
+            if self.azure.resource(&id).is_none() {
+                self.broke(Promise::TouchesOnlyItsOwn, format!("{id} has gone"));
+            }
+        }
+    }
+
+    /// Whether the store has the events and records of so many items, and no more.
+    pub fn has_records_of(&self, items: usize) -> bool {
+        let streams = [Stream::Reconcile, Stream::Status, Stream::Bucket(Bucket::Operations)];
+        streams.into_iter().all(|stream| self.store.all(stream, ">").count() == items)
+    }
+
+    /// A `Retry-After` is excused only if the process that heard it was disturbed before it could store it.
+    pub fn check_breaches(&mut self) {
+        for breach in self.azure.list("breaches") {
+            let at = Time(breach["timeMs"].as_i64().unwrap());
+            let caller =
+                self.ledger.calls.iter().find(|(_, time, path)| *time == at && breach["path"] == **path);
+            let may_be_unheard = self.ledger.disturbances.iter().any(|(program, time)| {
+                *program == caller.unwrap().0 && *time <= at && at.since(*time) < LONGEST_WAIT
+            });
+            if !(may_be_unheard && matches!(breach["kind"].as_str(), Some("earlyPoll" | "earlyRetry"))) {
+                self.broke(Promise::KeepsArmsRules, breach.to_string());
+            }
+        }
+    }
+}

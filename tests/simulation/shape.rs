@@ -1,0 +1,178 @@
+//! A small stack with at most one item of each kind, and what Azure must show for it.
+
+use std::collections::BTreeMap;
+
+use lazuli_api::{ArmId, Kind, Kind::*, read_manifests, v1::Stack};
+use serde_json::{Value, json};
+
+pub const INSTALLATION: &str = "test";
+pub const NAMESPACE: &str = "default";
+/// The label that says which of a user's requests a manifest came in.
+pub const REQUEST_LABEL: &str = "request";
+pub const KINDS: [Kind; 10] = [
+    ResourceGroup,
+    VirtualNetwork,
+    Subnet,
+    Peering,
+    NetworkInterface,
+    PrivateDnsZone,
+    VirtualNetworkLink,
+    RecordSet,
+    ManagedCluster,
+    AgentPool,
+];
+
+/// Each item has one field that edits switch between two values. With no items, there is no stack.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Shape(pub BTreeMap<Kind, bool>);
+
+pub fn needs(kind: Kind) -> &'static [Kind] {
+    match kind {
+        ResourceGroup => &[],
+        VirtualNetwork | PrivateDnsZone | ManagedCluster => &[ResourceGroup],
+        Subnet | Peering => &[VirtualNetwork],
+        NetworkInterface => &[Subnet],
+        VirtualNetworkLink => &[PrivateDnsZone, VirtualNetwork],
+        RecordSet => &[PrivateDnsZone],
+        AgentPool => &[ManagedCluster],
+    }
+}
+
+/// A stack's group has its name, in a subscription of its own.
+pub fn id(stack: &str, kind: Kind) -> ArmId {
+    let subscription = format!("11111111-1111-1111-1111-{:012x}", lazuli_api::digest(stack.as_bytes()) >> 16);
+    let group = ArmId::group(&subscription, stack);
+    match kind {
+        ResourceGroup => group,
+        VirtualNetwork => group.resource("Microsoft.Network/virtualNetworks", "main"),
+        Subnet => id(stack, VirtualNetwork).child("subnets", "nodes"),
+        Peering => id(stack, VirtualNetwork).child("virtualNetworkPeerings", "hub"),
+        NetworkInterface => group.resource("Microsoft.Network/networkInterfaces", "bastion"),
+        PrivateDnsZone => group.resource("Microsoft.Network/privateDnsZones", "shop.internal"),
+        VirtualNetworkLink => id(stack, PrivateDnsZone).child("virtualNetworkLinks", "main"),
+        RecordSet => id(stack, PrivateDnsZone).child("A", "db"),
+        ManagedCluster => group.resource("Microsoft.ContainerService/managedClusters", "shop"),
+        AgentPool => id(stack, ManagedCluster).child("agentPools", "work"),
+    }
+}
+
+pub fn stack_of(id: &ArmId) -> &str {
+    id.segments().nth(3).unwrap()
+}
+
+/// Somebody else's vnet, which peerings lead to.
+pub fn hub() -> ArmId {
+    id("hub", VirtualNetwork)
+}
+
+/// Where Azure shows the field that edits switch, and its value.
+pub fn field(kind: Kind, is_on: bool) -> (&'static str, Value) {
+    let word = json!(if is_on { "on" } else { "off" });
+    match kind {
+        ResourceGroup => ("/tags/stack", word),
+        VirtualNetwork | PrivateDnsZone | ManagedCluster => ("/tags/item", word),
+        Subnet => (
+            "/properties/serviceEndpoints/0/service",
+            json!(if is_on { "Microsoft.Sql" } else { "Microsoft.Storage" }),
+        ),
+        Peering => ("/properties/allowForwardedTraffic", json!(is_on)),
+        NetworkInterface => ("/properties/enableIPForwarding", json!(is_on)),
+        VirtualNetworkLink => ("/properties/registrationEnabled", json!(is_on)),
+        RecordSet => ("/properties/ttl", json!(if is_on { 60 } else { 30 })),
+        AgentPool => ("/properties/count", json!(if is_on { 2 } else { 1 })),
+    }
+}
+
+/// All that an apply may have to allow the removal of.
+pub fn destroyable(kind: Kind) -> Option<&'static str> {
+    Some(match kind {
+        VirtualNetwork => "virtualNetworks/main",
+        Subnet => "virtualNetworks/main/subnets/nodes",
+        PrivateDnsZone => "privateDnsZones/shop.internal",
+        ManagedCluster => "managedClusters/shop",
+        AgentPool => "managedClusters/shop/agentPools/work",
+        _ => return None,
+    })
+}
+
+impl Shape {
+    pub fn has(&self, kind: Kind) -> bool {
+        self.0.contains_key(&kind)
+    }
+
+    pub fn with(mut self, kind: Kind) -> Self {
+        self.0.entry(kind).or_default();
+        needs(kind).iter().copied().fold(self, Self::with)
+    }
+
+    pub fn without(mut self, kind: Kind) -> Self {
+        self.0.remove(&kind);
+        KINDS.into_iter().filter(|other| needs(*other).contains(&kind)).fold(self, Self::without)
+    }
+
+    pub fn edited(mut self, kind: Kind) -> Self {
+        self.0.entry(kind).and_modify(|is_on| *is_on = !*is_on);
+        self
+    }
+
+    pub fn ids(&self, stack: &str) -> Vec<ArmId> {
+        let system =
+            self.has(ManagedCluster).then(|| id(stack, ManagedCluster).child("agentPools", "system"));
+        self.0.keys().map(|kind| id(stack, *kind)).chain(system).collect()
+    }
+
+    pub fn manifest(&self, stack: &str, request: usize) -> Stack {
+        let list = |kind: Kind, item: &dyn Fn(Value) -> Value| -> Vec<Value> {
+            self.0.get(&kind).map(|is_on| item(field(kind, *is_on).1)).into_iter().collect()
+        };
+        let subnets = list(
+            Subnet,
+            &|it| json!({"name": "nodes", "addressPrefix": "10.1.0.0/24", "serviceEndpoints": [it]}),
+        );
+        let peerings = list(
+            Peering,
+            &|it| json!({"name": "hub", "remoteVirtualNetwork": hub().as_str(), "allowForwardedTraffic": it}),
+        );
+        let vnets = list(VirtualNetwork, &|it| {
+            json!({"name": "main", "addressPrefixes": ["10.1.0.0/16"], "tags": {"item": it},
+                   "subnets": subnets, "peerings": peerings})
+        });
+        let interfaces = list(
+            NetworkInterface,
+            &|it| json!({"name": "bastion", "subnet": "main/nodes", "enableIpForwarding": it}),
+        );
+        let links = list(
+            VirtualNetworkLink,
+            &|it| json!({"name": "main", "virtualNetwork": "main", "registrationEnabled": it}),
+        );
+        let records =
+            list(RecordSet, &|it| json!({"name": "db", "type": "A", "ttl": it, "values": ["10.1.0.9"]}));
+        let zones = list(
+            PrivateDnsZone,
+            &|it| json!({"name": "shop.internal", "tags": {"item": it}, "links": links, "records": records}),
+        );
+        let pool = |name, mode, count| json!({"name": name, "mode": mode, "vmSize": "Standard_D4s_v5", "count": count});
+        let mut pools = vec![pool("system", "System", json!(1))];
+        pools.extend(list(AgentPool, &|it| pool("work", "User", it)));
+        let clusters = list(
+            ManagedCluster,
+            &|it| json!({"name": "shop", "kubernetesVersion": "1.33", "tags": {"item": it}, "agentPools": pools}),
+        );
+        let manifest = json!({
+            "apiVersion": "lazuli.dev/v1",
+            "kind": "Stack",
+            "metadata": {"name": stack, "labels": {REQUEST_LABEL: request.to_string()}},
+            "spec": {
+                "subscriptionId": id(stack, ResourceGroup).subscription(),
+                "resourceGroup": stack,
+                "location": "westeurope",
+                "tags": {"stack": field(ResourceGroup, self.0[&ResourceGroup]).1},
+                "virtualNetworks": vnets,
+                "networkInterfaces": interfaces,
+                "privateDnsZones": zones,
+                "managedClusters": clusters,
+            },
+        });
+        read_manifests(manifest.to_string().as_bytes()).unwrap().remove(0)
+    }
+}

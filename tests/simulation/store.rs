@@ -1,0 +1,134 @@
+//! JetStream and core NATS as a value, without faults.
+
+use std::collections::{BTreeMap, HashMap};
+
+use lazuli_bus::{BusError, Incoming, Outgoing, Stream};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+pub struct Store {
+    logs: Vec<Log>,
+    subscribers: Listeners,
+}
+
+#[derive(Default)]
+struct Log {
+    prefix: String,
+    keeps_history: bool,
+    sequence: u64,
+    messages: BTreeMap<u64, Incoming>,
+    last_of: BTreeMap<String, u64>,
+    ids: HashMap<String, u64>,
+    readers: Listeners,
+}
+
+#[derive(Default)]
+struct Listeners(Vec<(String, UnboundedSender<Incoming>)>);
+
+impl Listeners {
+    fn add(&mut self, filter: &str, backlog: Vec<Incoming>) -> UnboundedReceiver<Incoming> {
+        let (sender, receiver) = unbounded_channel();
+        backlog.into_iter().for_each(|message| sender.send(message).unwrap());
+        self.0.retain(|(_, sender)| !sender.is_closed());
+        self.0.push((filter.to_owned(), sender));
+        receiver
+    }
+
+    /// Whether anybody got it.
+    fn tell(&self, message: &Incoming) -> bool {
+        let listening = self.0.iter().filter(|(filter, _)| matches(filter, &message.subject));
+        listening.filter(|(_, sender)| sender.send(message.clone()).is_ok()).count() > 0
+    }
+}
+
+fn matches(filter: &str, subject: &str) -> bool {
+    if !filter.contains('*') {
+        return filter.strip_suffix('>').map_or(filter == subject, |prefix| subject.starts_with(prefix));
+    }
+    let mut tokens = subject.split('.');
+    filter.split('.').all(|wanted| tokens.next().is_some_and(|it| [it, "*", ">"].contains(&wanted)))
+        && (filter.ends_with('>') || tokens.next().is_none())
+}
+
+fn incoming(message: Outgoing, sequence: u64, reply: Option<String>) -> Incoming {
+    let Outgoing { subject, headers, payload } = message;
+    Incoming { subject, reply, sequence, payload, headers: Some(headers) }
+}
+
+fn index(stream: Stream) -> usize {
+    Stream::ALL.iter().position(|it| *it == stream).unwrap()
+}
+
+impl Store {
+    pub fn new() -> Self {
+        let log = |stream: Stream| Log {
+            prefix: stream.subjects().replace('>', ""),
+            keeps_history: matches!(stream, Stream::Events | Stream::State | Stream::Rejected),
+            ..Log::default()
+        };
+        Self { logs: Stream::ALL.map(log).into(), subscribers: Listeners::default() }
+    }
+
+    pub fn store(&mut self, message: Outgoing) -> Result<u64, BusError> {
+        let log = self.logs.iter_mut().find(|log| message.subject.starts_with(&log.prefix)).unwrap();
+        let header = |name: &str| message.headers.get(name).map(|value| value.as_str().to_owned());
+        let id = header("Nats-Msg-Id");
+        if let Some(sequence) = id.as_ref().and_then(|id| log.ids.get(id)) {
+            return Ok(*sequence);
+        }
+        let last = log.last_of.get(&message.subject).copied().unwrap_or(0);
+        if header("Nats-Expected-Last-Subject-Sequence").is_some_and(|it| it.parse() != Ok(last)) {
+            return Err(BusError::Superseded(message.subject));
+        }
+        if !log.keeps_history {
+            log.messages.remove(&last);
+        }
+        log.sequence += 1;
+        log.ids.extend(id.map(|id| (id, log.sequence)));
+        log.last_of.insert(message.subject.clone(), log.sequence);
+        let message = incoming(message, log.sequence, None);
+        log.readers.tell(&message);
+        log.messages.insert(log.sequence, message);
+        Ok(log.sequence)
+    }
+
+    pub fn all<'a>(&'a self, stream: Stream, filter: &str) -> impl DoubleEndedIterator<Item = &'a Incoming> {
+        self.logs[index(stream)].messages.values().filter(move |it| matches(filter, &it.subject))
+    }
+
+    pub fn last(&self, stream: Stream, filter: &str) -> Option<&Incoming> {
+        let log = &self.logs[index(stream)];
+        match log.last_of.get(filter) {
+            Some(sequence) => log.messages.get(sequence),
+            None => self.all(stream, filter).next_back(),
+        }
+    }
+
+    pub fn has_id_of(&self, message: &Outgoing) -> bool {
+        let id = message.headers.get("Nats-Msg-Id");
+        id.is_some_and(|id| self.logs.iter().any(|log| log.ids.contains_key(id.as_str())))
+    }
+
+    pub fn has(&self, stream: Stream, sequence: u64) -> bool {
+        self.logs[index(stream)].messages.contains_key(&sequence)
+    }
+
+    pub fn read(&mut self, stream: Stream, filter: &str, after: u64) -> UnboundedReceiver<Incoming> {
+        let backlog = self.all(stream, filter).filter(|it| it.sequence > after).cloned().collect();
+        self.logs[index(stream)].readers.add(filter, backlog)
+    }
+
+    pub fn purge(&mut self, stream: Stream, filter: &str, through: u64) {
+        let log = &mut self.logs[index(stream)];
+        log.messages.retain(|sequence, it| *sequence > through || !matches(filter, &it.subject));
+        log.last_of.retain(|_, sequence| log.messages.contains_key(sequence));
+    }
+
+    pub fn subscribe(&mut self, filter: &str) -> UnboundedReceiver<Incoming> {
+        self.subscribers.add(filter, Vec::new())
+    }
+
+    /// Whether anybody listens.
+    pub fn send(&self, message: Outgoing, reply: Option<String>) -> bool {
+        self.subscribers.tell(&incoming(message, 0, reply))
+    }
+}
