@@ -218,8 +218,8 @@ impl Machine {
         let may_be_hidden = self.item.is_hidden_while_created() || !operation.unanswered;
         let looks_untouched = found.resource.as_ref().is_some_and(|it| revision(it) == operation.revision);
         match found.resource.as_ref().map(State::of) {
-            // What is hidden while it is created shows no sign of an update or a deletion either.
-            Some(_) if looks_untouched && self.item.is_hidden_while_created() && age < DOUBT => {
+            // The read may lag, and a zone or link shows no sign of any operation until it ends.
+            Some(_) if looks_untouched && may_be_hidden && age < DOUBT => {
                 return Some(self.keep_waiting(None, now));
             }
             Some(State::Running(_)) if !(is_in_the_way && age >= self.item.deadline()) => {
