@@ -1,8 +1,8 @@
 //! JSON text to nodes.
 
-use std::{cell::Cell, fmt};
+use std::fmt;
 
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::{Content, Entry, MAX_DEPTH, MAX_DOCUMENT_MIB, MAX_VALUES, Node, Position};
@@ -11,14 +11,20 @@ use crate::v1::Problem;
 /// Every value in the text. Raw values are slices of it, which gives their positions.
 pub(super) fn parse(text: &str) -> impl Iterator<Item = Result<Node, Problem>> {
     let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(index, _)| index + 1)).collect();
-    let source = Source { text, line_starts, values: Cell::new(0) };
-    serde_json::Deserializer::from_str(text).into_iter::<&RawValue>().map(move |raw| match raw {
-        Ok(raw) => {
-            source.values.set(0);
-            source.node(raw, 0)
-        }
-        Err(cause) => Err(not_json(Position::new(cause.line(), cause.column()), &cause)),
-    })
+    let source = Source { text, line_starts };
+    let values =
+        serde_json::Deserializer::from_str(text).into_iter::<&RawValue>().map(move |raw| match raw {
+            Ok(raw) => source.measure(raw).and_then(|()| source.node(raw, 0)),
+            Err(cause) => Err(not_json(Position::new(cause.line(), cause.column()), &cause)),
+        });
+    starts_oversized(text).then(|| Err(Position::new(1, 1).too_large())).into_iter().chain(values)
+}
+
+/// Spares a scan of the whole file, where it is one huge value.
+fn starts_oversized(text: &str) -> bool {
+    let Some(start) = text.as_bytes().get(..=MAX_DOCUMENT_MIB << 20) else { return false };
+    let first = serde_json::Deserializer::from_slice(start).into_iter::<IgnoredAny>().next();
+    first.is_some_and(|first| first.is_err_and(|cause| cause.is_eof()))
 }
 
 fn not_json(at: Position, cause: &serde_json::Error) -> Problem {
@@ -29,15 +35,43 @@ fn not_json(at: Position, cause: &serde_json::Error) -> Problem {
 struct Source<'a> {
     text: &'a str,
     line_starts: Vec<usize>,
-    /// Of the current document, so far.
-    values: Cell<usize>,
 }
 
 impl Source<'_> {
     fn position(&self, raw: &RawValue) -> Position {
-        let offset = raw.get().as_ptr().addr() - self.text.as_ptr().addr();
+        self.position_within(raw, 0)
+    }
+
+    fn position_within(&self, raw: &RawValue, index: usize) -> Position {
+        let offset = raw.get().as_ptr().addr() - self.text.as_ptr().addr() + index;
         let line = self.line_starts.partition_point(|start| *start <= offset);
         Position::new(line, offset - self.line_starts[line - 1] + 1)
+    }
+
+    /// Checks the limits in one pass, since building nodes scans the text again at every level.
+    fn measure(&self, raw: &RawValue) -> Result<(), Problem> {
+        let (mut depth, mut values, mut is_quoted, mut is_escaped) = (0, 1, false, false);
+        for (index, byte) in raw.get().bytes().enumerate() {
+            match byte {
+                _ if is_escaped => is_escaped = false,
+                b'\\' => is_escaped = true,
+                b'"' => is_quoted = !is_quoted,
+                _ if is_quoted => {}
+                b'[' | b'{' => (depth, values) = (depth + 1, values + 1),
+                b']' | b'}' => depth -= 1,
+                b',' => values += 1,
+                _ => {}
+            }
+            if depth > MAX_DEPTH + 1 {
+                return Err(self
+                    .position_within(raw, index)
+                    .problem(format!("nested more than {MAX_DEPTH} deep")));
+            }
+            if values > MAX_VALUES || index >= MAX_DOCUMENT_MIB << 20 {
+                return Err(self.position(raw).too_large());
+            }
+        }
+        Ok(())
     }
 
     fn read<'a, T: Deserialize<'a>>(&self, raw: &'a RawValue) -> Result<T, Problem> {
@@ -48,10 +82,6 @@ impl Source<'_> {
         let at = self.position(raw);
         if depth > MAX_DEPTH {
             return Err(at.problem(format!("nested more than {MAX_DEPTH} deep")));
-        }
-        self.values.set(self.values.get() + 1);
-        if self.values.get() > MAX_VALUES || raw.get().len() > MAX_DOCUMENT_MIB << 20 {
-            return Err(at.too_large());
         }
         let content = match raw.get().bytes().next() {
             Some(b'n') => Content::Null,
