@@ -22,7 +22,7 @@ async fn a_throttled_budget_waits_even_through_a_restart_while_the_others_go_on(
     // Reads, other providers and other subscriptions have budgets of their own.
     system.assert_settled("same").await;
     system.apply(&moved(with_nics(&["settled", "b"]), "same", SUBSCRIPTION)).await;
-    system.until_reason("same", "networkInterfaces/b", "Throttled").await;
+    system.until_reason("same", "networkInterfaces/b", "Queued").await;
     let zones = stack("zones", json!({"privateDnsZones": [{"name": "shop.internal"}]}));
     system.converge(&moved(zones, "zones", SUBSCRIPTION)).await;
     let elsewhere = &subscriptions()[0];
@@ -34,7 +34,7 @@ async fn a_throttled_budget_waits_even_through_a_restart_while_the_others_go_on(
     system.run(&[NIC]).await;
     system.reconcile("shop").await;
     system.converge(&moved(with_nics(&["c", "d"]), "other", elsewhere)).await;
-    system.until_reason("same", "networkInterfaces/b", "Throttled").await;
+    system.until_reason("same", "networkInterfaces/b", "Queued").await;
     let log = system.azure.log().await;
     assert!(log.writes_to(&nic("a")).is_empty() && log.writes_to(&b).is_empty(), "{:#?}", log.writes());
     system.finish().await;

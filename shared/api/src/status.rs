@@ -33,6 +33,7 @@ pub enum Reason {
     Busy,
     Stopped,
     Disconnected,
+    Queued,
     Throttled,
     Retrying,
     Paused,

@@ -100,7 +100,7 @@ impl Machine {
         if self.standing.last_error.is_none() {
             self.show(
                 self.working_phase(),
-                Reason::Throttled,
+                Reason::Queued,
                 "waiting its turn under ARM's request limits".into(),
             );
         }
