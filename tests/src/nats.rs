@@ -44,7 +44,7 @@ impl Nats {
         let is_old = String::from_utf8_lossy(&version.stdout).contains("v2.9.");
         if is_old {
             // Past the test runner's capture.
-            writeln!(io::stderr(), "skipped: a cluster needs NATS 2.10 or later").unwrap();
+            io::stderr().write_all(b"skipped: a cluster needs NATS 2.10 or later\n").unwrap();
         }
         !is_old
     }

@@ -22,7 +22,8 @@ fn setting(name: &str, default: u64) -> u64 {
     env::var(format!("LAZULI_CHAOS_{name}")).map_or(default, |value| value.parse().unwrap())
 }
 
-#[tokio::test]
+// The proxies get threads of their own, or every replica would wait for the tenants.
+#[tokio::test(flavor = "multi_thread")]
 async fn nothing_is_lost_doubled_or_falsely_ready() {
     let Some(system) = System::clustered().await else { return };
     let (stacks, seed) = (setting("STACKS", 20), setting("SEED", fastrand::u64(..)));

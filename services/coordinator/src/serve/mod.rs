@@ -25,6 +25,9 @@ use crate::decide::{Claims, StackName, Tracked};
 
 /// Reports that have piled up are folded together, but requests get a turn after this many.
 const MAX_REPORT_BATCH: usize = 1024;
+/// If each request waited for a fold of its own, callers that time out and ask again would keep the
+/// queue from ever emptying.
+const MAX_REQUEST_BATCH: usize = 256;
 
 struct Coordinator {
     bus: Bus,
@@ -87,17 +90,24 @@ pub(crate) async fn serve(bus: Bus, term: Term, installation: String) -> anyhow:
     loop {
         coordinator.settle_all().await?;
         tokio::select! {
-                    biased;
-                    () = ending.cancelled() => return Ok(()),
-                    _ = purges.tick() => events.purge(&bus).await?,
-        down = liveness.changed() => {
-                        coordinator.down = down;
-                        coordinator.unsettled.extend(coordinator.stacks.keys().map(|name| (name.clone(), None)));
-                    }
-                    Some(request) = requests.next() => coordinator.answer(&request).await?,
-                    event = events.follower.next() => coordinator.take_event(&mut events, &event).await?,
-                    report = reports.next() => coordinator.take_report(&report).await?,
+            biased;
+            () = ending.cancelled() => return Ok(()),
+            _ = purges.tick() => events.purge(&bus).await?,
+            down = liveness.changed() => {
+                coordinator.down = down;
+                coordinator.unsettled.extend(coordinator.stacks.keys().map(|name| (name.clone(), None)));
+            }
+            Some(request) = requests.next() => {
+                coordinator.answer(&request).await?;
+                for _ in 1..MAX_REQUEST_BATCH {
+                    let waiting = tokio::task::unconstrained(requests.next()).now_or_never();
+                    let Some(request) = waiting.flatten() else { break };
+                    coordinator.answer(&request).await?;
                 }
+            }
+            event = events.follower.next() => coordinator.take_event(&mut events, &event).await?,
+            report = reports.next() => coordinator.take_report(&report).await?,
+        }
         // Whatever has won above, the others are not starved.
         if let Some(event) = events.follower.next().now_or_never() {
             coordinator.take_event(&mut events, &event).await?;
