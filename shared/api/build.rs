@@ -8,12 +8,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=../../proto");
     let mut compiler = protox::Compiler::new(["../../proto"])?;
     compiler.include_imports(true).include_source_info(true);
-    compiler.open_files(["lazuli/v1/api.proto", "lazuli/v1/internal.proto"])?;
+    compiler.open_files(["lazuli/v1/api.proto", "lazuli/v1/identities.proto", "lazuli/v1/internal.proto"])?;
     prost_build::Config::new()
         .btree_map(["."])
         .enable_type_names()
         // These hold signed URLs and credentials; `src/lib.rs` prints them without.
-        .skip_debug([".lazuli.v1.PollHandle", ".lazuli.v1.KubeconfigReply"])
+        .skip_debug([".lazuli.v1.PollHandle", ".lazuli.v1.KubeconfigReply", ".lazuli.v1.Answer"])
         .compile_fds(compiler.file_descriptor_set())?;
 
     // Only the encoded form keeps our field options. The manifest's comments describe its fields.

@@ -44,7 +44,7 @@ async fn json_replies_have_the_documented_names() {
 async fn a_protobuf_request_gets_a_protobuf_reply() {
     let system = System::with(&[COORDINATOR]).await;
     let stack = lazuli_api::read_manifests(shop().to_string().as_bytes()).unwrap().pop();
-    let request = ApplyRequest { stack: stack.clone(), allow_destroy: Vec::new() };
+    let request = ApplyRequest { stack: stack.clone(), ..Default::default() };
     let reply = system.nats.request("lazuli.api.apply.default", &[PROTOBUF], request.encode_to_vec()).await;
     assert_eq!(reply.header(PROTOBUF.0), Some(PROTOBUF.1));
     let stored = StackReply::decode(&*reply.payload).unwrap().stack.unwrap();

@@ -79,7 +79,7 @@ async fn protobuf_events_get_protobuf_states_and_rejections() {
     let headers = [PROTOBUF, ("Nats-Msg-Id", "noise")];
     system.nats.publish("lazuli.event.apply.team", &headers, [0xff; 9]).await;
     let stack = lazuli_api::read_manifests(stack("shop", json!({})).to_string().as_bytes()).unwrap().pop();
-    let apply = ApplyRequest { stack, allow_destroy: Vec::new() };
+    let apply = ApplyRequest { stack, ..Default::default() };
     system.nats.publish("lazuli.event.apply.team", &[PROTOBUF], apply.encode_to_vec()).await;
 
     let rejected = &system.nats.rejected(1).await[0];

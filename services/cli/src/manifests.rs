@@ -87,12 +87,12 @@ impl Found<'_> {
 }
 
 /// In the form that editors and CI systems turn into links.
-fn located(file: &str, problem: &Problem) -> String {
+pub fn located(file: &str, problem: &Problem) -> String {
     let position: String = [problem.line, problem.column].iter().flatten().map(|n| format!(":{n}")).collect();
     format!("{file}{position}: {}", Problem { line: None, column: None, ..problem.clone() })
 }
 
-fn label(path: &Path) -> String {
+pub fn label(path: &Path) -> String {
     if path.as_os_str() == STDIN { "<stdin>".to_owned() } else { path.display().to_string() }
 }
 
@@ -114,7 +114,7 @@ fn is_manifest(file: &Path) -> bool {
         && !file.is_dir()
 }
 
-fn read(file: &Path) -> io::Result<Vec<u8>> {
+pub fn read(file: &Path) -> io::Result<Vec<u8>> {
     let reader: Box<dyn Read> =
         if file.as_os_str() == STDIN { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
     let (mut bytes, limit) = (Vec::new(), MAX_FILE_MIB << 20);

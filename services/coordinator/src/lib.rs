@@ -5,10 +5,13 @@
 
 mod decide;
 mod serve;
+mod webhook;
 
 use lazuli_api::is_dns_label;
 use lazuli_bus::{Bus, NatsSettings, Program, StoreSettings, serve_terms};
-use lazuli_runtime::{BadSetting, Context};
+use lazuli_runtime::{BadSetting, Context, IdentityFile, IdentitySettings};
+
+pub use self::webhook::WebhookSettings;
 
 pub const PROGRAM: &str = "lazuli-coordinator";
 
@@ -27,10 +30,18 @@ pub struct Settings {
 
     #[command(flatten)]
     pub store: StoreSettings,
+
+    #[command(flatten)]
+    pub identities: IdentitySettings,
+
+    #[command(flatten)]
+    pub webhook: WebhookSettings,
 }
 
 impl Settings {
     pub fn check(&self) -> Result<(), BadSetting> {
+        self.webhook.check()?;
+        IdentityFile::open(&self.identities)?;
         match self.installation.as_str() {
             name if is_dns_label(name) => Ok(()),
             "" => Err(BadSetting::new(
@@ -54,9 +65,14 @@ pub async fn run(nats: NatsSettings, settings: Settings, context: Context) -> an
 
 /// As [`run`], on a bus that is already there.
 pub async fn serve(bus: Bus, settings: Settings, context: Context) -> anyhow::Result<()> {
-    let (program, shared) = (Program { name: PROGRAM, partitions: 1, store: settings.store }, bus.clone());
-    serve_terms(&bus, program, &context, move |term| {
-        serve::serve(shared.clone(), term, settings.installation.clone())
-    })
-    .await
+    let Settings { installation, store, identities, webhook } = settings;
+    let (identities, shared) = (IdentityFile::open(&identities)?, bus.clone());
+    let keeping = serve_terms(&bus, Program { name: PROGRAM, partitions: 1, store }, &context, move |term| {
+        serve::serve(shared.clone(), term, installation.clone(), identities.clone())
+    });
+    tokio::select! {
+        biased;
+        kept = keeping => kept,
+        failed = webhook::serve(&webhook, bus.clone()) => failed,
+    }
 }

@@ -4,19 +4,22 @@ mod cluster;
 mod credentials;
 mod network;
 mod pool;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod version;
 
 use async_trait::async_trait;
-use lazuli_api::{Kind, Service, v1::inputs::Spec};
+use lazuli_api::{ArmId, Kind, Service, v1::inputs::Spec};
 use lazuli_arm::Arm;
-use lazuli_async_op::{Declaration, Description, Failure, Found, Item, ResourceService, is_stopped};
+use lazuli_async_op::{
+    Declaration, Description, Failure, Found, Item, ResourceService, Sighting, is_stopped,
+};
 use lazuli_worker::Worker;
 use serde_json::Value;
 
 pub fn service() -> Worker {
-    Worker::new(Clusters).with_responder(credentials::Kubeconfigs)
+    Worker::new(Clusters)
 }
 
 struct Clusters;
@@ -43,11 +46,23 @@ impl ResourceService for Clusters {
         }
     }
 
+    async fn survey(&self, arm: &Arm, group: &ArmId) -> Result<Vec<Sighting>, Failure> {
+        survey::survey(arm, group).await
+    }
+
+    async fn kubeconfig(&self, arm: &Arm, cluster: &ArmId, admin: bool) -> Result<String, Failure> {
+        Ok(credentials::fetch(arm, cluster, admin).await?)
+    }
+
+    async fn foresee(&self, _: &Arm, item: &Item, resource: &Value) -> Description {
+        if item.kind == Kind::AgentPool { pool::describe(resource) } else { cluster::describe(resource) }
+    }
+
     async fn describe(&self, arm: &Arm, item: &Item, resource: &Value) -> Description {
+        let mut description = self.foresee(arm, item, resource).await;
         if item.kind == Kind::AgentPool {
-            return pool::describe(resource);
+            return description;
         }
-        let mut description = cluster::describe(resource);
         match credentials::fingerprint(arm, &item.id).await {
             Ok(hash) => drop(description.outputs.insert("kubeconfigSha256".into(), hash)),
             // Nobody can use a stopped cluster's kubeconfig.

@@ -3,13 +3,14 @@
 mod group;
 mod peering;
 mod subnet;
+mod survey;
 mod virtual_network;
 
 use async_trait::async_trait;
 use azure_mgmt_network::package_2024_03::models::SubResource;
 use lazuli_api::{ArmId, Kind, Service, v1::inputs::Spec};
 use lazuli_arm::Arm;
-use lazuli_async_op::{Declaration, Description, Failure, Found, Item, ResourceService};
+use lazuli_async_op::{Declaration, Description, Failure, Found, Item, ResourceService, Sighting};
 use lazuli_worker::Worker;
 use serde_json::Value;
 
@@ -33,6 +34,10 @@ impl ResourceService for Network {
             Some(Spec::Peering(peering)) => peering::declare(item, found, peering),
             _ => Err(Failure::not_served(item)),
         }
+    }
+
+    async fn survey(&self, arm: &Arm, group: &ArmId) -> Result<Vec<Sighting>, Failure> {
+        survey::survey(arm, group).await
     }
 
     async fn describe(&self, _: &Arm, item: &Item, resource: &Value) -> Description {

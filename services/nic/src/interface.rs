@@ -177,7 +177,7 @@ fn configurations(nic: &Value) -> &[Value] {
     nic["properties"]["ipConfigurations"].as_array().map_or(&[], Vec::as_slice)
 }
 
-fn primary(nic: &Value) -> Option<&Value> {
+pub(crate) fn primary(nic: &Value) -> Option<&Value> {
     let all = configurations(nic);
     all.iter().find(|configuration| configuration["properties"]["primary"] == true).or(all.first())
 }

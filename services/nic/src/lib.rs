@@ -2,11 +2,12 @@
 
 mod interface;
 mod skus;
+mod survey;
 
 use async_trait::async_trait;
-use lazuli_api::{Service, v1::inputs::Spec};
+use lazuli_api::{ArmId, Service, v1::inputs::Spec};
 use lazuli_arm::Arm;
-use lazuli_async_op::{Declaration, Description, Failure, Found, Item, ResourceService};
+use lazuli_async_op::{Declaration, Description, Failure, Found, Item, ResourceService, Sighting};
 use lazuli_worker::Worker;
 use serde_json::Value;
 
@@ -34,6 +35,10 @@ impl ResourceService for Interfaces {
             declared => declared,
         };
         interface::declare(item, found, nic, accelerated)
+    }
+
+    async fn survey(&self, arm: &Arm, group: &ArmId) -> Result<Vec<Sighting>, Failure> {
+        survey::survey(arm, group).await
     }
 
     async fn describe(&self, _: &Arm, _: &Item, resource: &Value) -> Description {

@@ -2,6 +2,7 @@
 
 mod link;
 mod record;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod zone;
@@ -9,7 +10,7 @@ mod zone;
 use async_trait::async_trait;
 use lazuli_api::{ArmId, Kind, Service, v1::inputs::Spec};
 use lazuli_arm::Arm;
-use lazuli_async_op::{Declaration, Description, Failure, Found, Item, ResourceService};
+use lazuli_async_op::{Declaration, Description, Failure, Found, Item, ResourceService, Sighting};
 use lazuli_worker::Worker;
 use serde_json::Value;
 
@@ -32,6 +33,10 @@ impl ResourceService for PrivateDns {
             Some(Spec::RecordSet(record)) => record::declare(item, found, record),
             _ => Err(Failure::not_served(item)),
         }
+    }
+
+    async fn survey(&self, arm: &Arm, group: &ArmId) -> Result<Vec<Sighting>, Failure> {
+        survey::survey(arm, group).await
     }
 
     async fn describe(&self, _: &Arm, item: &Item, resource: &Value) -> Description {

@@ -57,7 +57,7 @@ fn strings(mut text: &str) -> Vec<&str> {
 }
 
 /// Each record in Azure that can be read, with its value.
-fn records<'a>(record_type: &str, resource: &'a Value) -> Vec<(&'a Value, RecordValue)> {
+pub(crate) fn records<'a>(record_type: &str, resource: &'a Value) -> Vec<(&'a Value, RecordValue)> {
     fn text(part: &Value) -> String {
         match part {
             Value::Array(strings) => strings.iter().map(text).collect(),

@@ -16,7 +16,7 @@ pub(crate) async fn contents(arm: &Arm, item: &Item) -> Result<Vec<ArmId>, Failu
 }
 
 /// Azure makes these by itself, and nobody loses them with the zone.
-fn is_azures_own(record: &Value) -> bool {
+pub(crate) fn is_azures_own(record: &Value) -> bool {
     let is_soa = record["type"].as_str().is_some_and(|name| name.to_ascii_uppercase().ends_with("/SOA"));
     is_soa || record["properties"]["isAutoRegistered"] == true
 }

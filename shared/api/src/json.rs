@@ -15,7 +15,7 @@ pub fn to_json<M: Message + Name>(message: &M) -> Value {
     message_to_json(&dynamic(message))
 }
 
-fn message_to_json(message: &DynamicMessage) -> Value {
+pub(crate) fn message_to_json(message: &DynamicMessage) -> Value {
     let descriptor = message.descriptor();
     match descriptor.full_name() {
         "google.protobuf.Timestamp" => {

@@ -8,6 +8,7 @@ mod fixed;
 #[cfg(test)]
 mod fuzz;
 mod graph;
+mod identities;
 mod json;
 mod kind;
 mod normalise;
@@ -28,14 +29,15 @@ pub use codec::Format;
 pub use error::ErrorCode;
 pub use fixed::FixedField;
 pub use graph::{Graph, Item, ValueFrom};
+pub use identities::{DEFAULT_IDENTITY, Use as IdentityUse};
 pub use json::{struct_to_json, to_json};
 pub use kind::{Kind, Service};
 pub use owner::{MAX_CHILD_MARK_TAGS, Mark, OWNER_TAG, Owner, RESERVED_TAG_PREFIX};
 pub use partition::Partition;
 pub use read::{Document, read_manifests};
 pub use record::RecordValue;
-pub use schema::description;
-pub use status::{Reason, condition, output};
+pub use schema::json_schema;
+pub use status::{Reason, action, condition, output};
 pub use time::{Time, poll_interval};
 pub use validate::{MAX_ITEMS, MAX_MANIFEST_BYTES, check, is_dns_label};
 pub use version::KubernetesVersion;
@@ -46,6 +48,8 @@ pub const API_VERSION: &str = "lazuli.dev/v1";
 pub const STACK_KIND: &str = "Stack";
 /// The namespace of a manifest that names none.
 pub const DEFAULT_NAMESPACE: &str = "default";
+/// In the subjects of `list` and `export`, this stands for every namespace. No namespace can be so named.
+pub const ALL_NAMESPACES: &str = "_all";
 /// The name of the primary IP configuration of a NIC that Lazuli creates.
 pub const PRIMARY_IP_CONFIGURATION: &str = "pipConfig";
 /// The most items that the stacks of one installation may have together.
@@ -78,5 +82,11 @@ impl fmt::Debug for v1::poll_handle::Target {
 impl fmt::Debug for v1::KubeconfigReply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("KubeconfigReply").field("error", &self.error).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for v1::Answer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Answer").field("error", &self.error).finish_non_exhaustive()
     }
 }

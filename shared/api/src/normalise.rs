@@ -1,5 +1,6 @@
 //! One spelling for each value, so that an apply which only respells changes nothing.
 
+use prost::{Message, Name};
 use prost_reflect::{DynamicMessage, Value};
 
 use crate::{
@@ -15,10 +16,7 @@ pub(crate) fn normalise(stack: &mut Stack) {
         metadata.deletion_timestamp = None;
     }
     let Some(spec) = &mut stack.spec else { return };
-    let mut reflected = dynamic(spec);
-    if respell_choices(&mut reflected)
-        && let Ok(respelt) = reflected.transcode_to()
-    {
+    if let Some(respelt) = respelt(spec) {
         *spec = respelt;
     }
     spec.subscription_id.make_ascii_lowercase();
@@ -33,6 +31,12 @@ fn cluster(cluster: &mut ManagedCluster) {
     choose(&mut cluster.private_dns_zone, aks::ZONE_MODES);
     cluster.ssh_public_key = cluster.ssh_public_key.trim().to_owned();
     cluster.agent_pools.iter_mut().for_each(|pool| version(&mut pool.kubernetes_version));
+}
+
+/// With each choice spelt as `proto/` has it; `None` if they all are.
+pub(crate) fn respelt<M: Message + Name + Default>(message: &M) -> Option<M> {
+    let mut reflected = dynamic(message);
+    respell_choices(&mut reflected).then(|| reflected.transcode_to().ok())?
 }
 
 /// Says whether it changed anything.

@@ -22,9 +22,13 @@ pub enum Mark {
     Other(String),
 }
 
-impl Owner<'_> {
+impl<'a> Owner<'a> {
     pub fn name(installation: &str, namespace: &str, stack: &str) -> String {
         format!("{installation}.{namespace}.{stack}")
+    }
+
+    pub fn namespace(self) -> &'a str {
+        self.0.split('.').nth(1).unwrap_or_default()
     }
 
     /// The value of [`OWNER_TAG`] for this resource alone, so that a copy made by Azure Policy or

@@ -10,6 +10,32 @@ pub mod condition {
     pub const SYNCED: &str = "Synced";
     pub const STALLED: &str = "Stalled";
     pub const LAST_ASYNC_OPERATION: &str = "LastAsyncOperation";
+    pub const ALL: [&str; 12] = [
+        READY,
+        SYNCED,
+        STALLED,
+        LAST_ASYNC_OPERATION,
+        "ResourceGroupReady",
+        "VirtualNetworksReady",
+        "NetworkInterfacesReady",
+        "PrivateDNSZoneReady",
+        "PrivateDNSLinkReady",
+        "PrivateDNSRecordReady",
+        "ManagedClusterRunning",
+        "AgentPoolsReady",
+    ];
+}
+
+/// What a plan says of an item.
+pub mod action {
+    pub const CREATE: &str = "Create";
+    pub const UPDATE: &str = "Update";
+    pub const ADOPT: &str = "Adopt";
+    pub const DELETE: &str = "Delete";
+    pub const RELEASE: &str = "Release";
+    pub const REFUSE: &str = "Refuse";
+    pub const WAIT: &str = "Wait";
+    pub const ERROR: &str = "Error";
 }
 
 /// The outputs that more than their own service reads.
@@ -48,6 +74,9 @@ pub enum Reason {
     InUse,
     Retained,
     Unreadable,
+    Orphaned,
+    Abandoned,
+    Unsupported,
 }
 
 impl fmt::Display for Reason {

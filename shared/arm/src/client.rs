@@ -89,6 +89,10 @@ impl Arm {
         Self { reserved: Some(Arc::new(Mutex::new(Some(permit)))), ..self.clone() }
     }
 
+    pub async fn sign_in(&self) -> Result<(), ArmError> {
+        self.shared.transport.sign_in().await
+    }
+
     /// `None` only if ARM says that the resource is absent.
     pub async fn read(&self, id: &ArmId) -> Result<Option<Value>, ArmError> {
         match self.get(Target::Resource(id)).await {

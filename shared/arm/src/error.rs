@@ -58,6 +58,9 @@ pub enum ArmError {
     Fault(Box<Fault>),
     #[error("cannot get a token")]
     NoToken(#[source] Cause),
+    /// Lazuli's own settings do not let the stack act so.
+    #[error("{0}")]
+    Forbidden(String),
     /// The request was not sent.
     #[error("cannot connect to ARM")]
     Unreachable(#[source] Cause),
@@ -154,7 +157,11 @@ impl ArmError {
     }
 
     pub fn class(&self) -> ErrorClass {
-        let Some(fault) = self.as_fault() else { return ErrorClass::Transient };
+        let fault = match self {
+            Self::Fault(fault) => fault,
+            Self::Forbidden(_) => return ErrorClass::Persistent,
+            _ => return ErrorClass::Transient,
+        };
         let has = |codes: &[&str]| fault.codes.iter().any(|code| is_one_of(code, codes));
         match fault.status {
             _ if has(&NEEDS_A_PERSON) => ErrorClass::Persistent,
@@ -181,7 +188,7 @@ impl ArmError {
     pub fn is_definite(&self) -> bool {
         match self {
             Self::Fault(fault) => fault.status.is_some_and(|status| status < 500 && status != 408),
-            Self::NoToken(_) | Self::Unreachable(_) | Self::ForeignUrl => true,
+            Self::NoToken(_) | Self::Forbidden(_) | Self::Unreachable(_) | Self::ForeignUrl => true,
             Self::NoAnswer(_) | Self::Malformed(_) => false,
         }
     }
@@ -196,6 +203,7 @@ impl ArmError {
         let code = match self {
             Self::Fault(fault) => return fault.failure.clone(),
             Self::NoToken(_) => "TokenUnavailable",
+            Self::Forbidden(_) => "Forbidden",
             Self::Unreachable(_) => "Unreachable",
             Self::NoAnswer(_) => "NoAnswer",
             Self::Malformed(_) => "MalformedResponse",

@@ -7,10 +7,12 @@ use reqwest::{Certificate, Method, header::HeaderMap, redirect};
 use tokio::sync::Semaphore;
 use url::Url;
 
-use crate::{ArmError, ArmSettings, Response, SettingsError, credential::Tokens, settings::set_path};
+use crate::{
+    ArmError, ArmSettings, CredentialKind, Response, SettingsError, credential::Source, settings::set_path,
+    tokens::Tokens,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const TOKEN_TIMEOUT: Duration = Duration::from_secs(20);
 /// Twice what the gateway lets through.
 const MAX_BODY_BYTES: usize = 16 << 20;
 /// Bounds the connections, where ARM does not speak HTTP/2. Writes are bounded by their budgets
@@ -31,6 +33,11 @@ pub struct Request {
 #[async_trait]
 pub trait Transport: Send + Sync {
     async fn exchange(&self, request: Request) -> Result<Response, ArmError>;
+
+    /// Gets whatever a request needs to be let in.
+    async fn sign_in(&self) -> Result<(), ArmError> {
+        Ok(())
+    }
 }
 
 pub(crate) struct Https {
@@ -45,7 +52,16 @@ impl Https {
         let unusable = |source| SettingsError::Unusable { variables: "SSL_CERT_FILE", source };
         let http =
             http_client(settings, is_loopback(endpoint) && is_loopback(authority)).map_err(unusable)?;
-        let tokens = Tokens::new(settings, authority, http.clone())?;
+        // A managed identity's endpoint is on the machine's own link, and speaks plain HTTP.
+        let for_tokens = match settings.credential {
+            Some(CredentialKind::ManagedIdentity) => {
+                let builder = reqwest::Client::builder().no_proxy().redirect(redirect::Policy::none());
+                builder.build().map_err(|cause| unusable(cause.into()))?
+            }
+            _ => http.clone(),
+        };
+        let tokens =
+            Tokens::new(Source::new(settings, authority, for_tokens)?, ArmSettings::scope(authority));
         Ok(Self { http, tokens, reads: Semaphore::new(MAX_OPEN_READS) })
     }
 
@@ -72,16 +88,20 @@ impl Https {
 
 #[async_trait]
 impl Transport for Https {
+    async fn sign_in(&self) -> Result<(), ArmError> {
+        self.tokens.get().await.map(drop)
+    }
+
     /// A 401 has changed nothing, so it is the one answer after which a request is sent again.
     async fn exchange(&self, request: Request) -> Result<Response, ArmError> {
         let _open = if request.method == Method::GET { self.reads.acquire().await.ok() } else { None };
         let token = self.tokens.get().await?;
-        let response = self.send(request.clone(), token.secret.secret()).await?;
+        let response = self.send(request.clone(), token.secret()).await?;
         if response.status != 401 {
             return Ok(response);
         }
         self.tokens.discard(&token);
-        self.send(request, self.tokens.get().await?.secret.secret()).await
+        self.send(request, self.tokens.get().await?.secret()).await
     }
 }
 
@@ -105,8 +125,7 @@ fn http_client(
         .https_only(true)
         .redirect(redirect::Policy::none())
         .retry(reqwest::retry::never())
-        .connect_timeout(CONNECT_TIMEOUT)
-        .timeout(TOKEN_TIMEOUT);
+        .connect_timeout(CONNECT_TIMEOUT);
     if is_local {
         builder = builder.no_proxy();
     }

@@ -3,6 +3,7 @@
 //! Each request is sent once. Whether and when to try again is the caller's decision, which it can
 //! store.
 
+mod azure;
 mod budget;
 mod client;
 mod credential;
@@ -13,11 +14,13 @@ mod https;
 mod response;
 mod settings;
 mod target;
+mod tokens;
 
+pub use azure::Azure;
 pub use budget::{Caller, Permit, WriteKind};
 pub use client::{Arm, Precondition};
 pub use error::{ArmError, ErrorClass, Fault};
 pub use https::{Request, Transport};
 pub use response::Response;
-pub use settings::{ArmSettings, SettingsError};
+pub use settings::{ArmSettings, CredentialKind, SettingsError};
 pub use target::{Target, api_version};

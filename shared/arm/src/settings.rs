@@ -2,6 +2,7 @@
 
 use std::{fmt, path::PathBuf};
 
+use lazuli_api::v1::Identity;
 use url::Url;
 
 /// A sign-in host and the ARM that takes its tokens. The first is the default.
@@ -30,10 +31,18 @@ pub struct ArmSettings {
     )]
     pub client_secret: Option<String>,
 
+    /// A file with its secret, read again for each token
+    #[arg(long = "azure-client-secret-file", env = "AZURE_CLIENT_SECRET_FILE", value_name = "FILE", value_parser = path)]
+    pub client_secret_file: Option<PathBuf>,
+
     /// Its workload identity token, used when there is no secret
     #[arg(long = "azure-federated-token-file", env = "AZURE_FEDERATED_TOKEN_FILE", value_name = "FILE")]
     #[arg(value_parser = path)]
     pub federated_token_file: Option<PathBuf>,
+
+    /// Sign in this way, in place of a secret or workload identity
+    #[arg(long = "azure-credential", env = "LAZULI_AZURE_CREDENTIAL", value_name = "KIND")]
+    pub credential: Option<CredentialKind>,
 
     /// Where tokens come from [default: Azure's public cloud]
     #[arg(long = "azure-authority-host", env = "AZURE_AUTHORITY_HOST", value_name = "URL")]
@@ -46,6 +55,13 @@ pub struct ArmSettings {
     /// Extra certificate authorities, as PEM, for ARM and the token endpoint
     #[arg(long = "ssl-cert-file", env = "SSL_CERT_FILE", value_name = "FILE", value_parser = path)]
     pub ca_file: Option<PathBuf>,
+}
+
+/// The credentials that are used only when asked for by name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum CredentialKind {
+    ManagedIdentity,
+    AzureCli,
 }
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
@@ -62,6 +78,8 @@ pub enum SettingsError {
     BadUrl { variable: &'static str, value: String },
     #[error("AZURE_AUTHORITY_HOST is not one of Azure's clouds, so set LAZULI_ARM_ENDPOINT too")]
     UnknownCloud,
+    #[error("cannot use the identity {name:?}")]
+    Identity { name: String, source: Box<Self> },
     #[error("cannot use {variables}")]
     Unusable { variables: &'static str, source: Cause },
 }
@@ -80,6 +98,42 @@ pub(crate) fn set_path(value: &Option<PathBuf>) -> Option<&PathBuf> {
 }
 
 impl ArmSettings {
+    /// The settings of a named identity. Only its cloud and the certificates come from these.
+    pub(crate) fn of(&self, identity: &Identity) -> Self {
+        let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+        let cloud = ["Public", "USGovernment", "China"]
+            .iter()
+            .position(|name| *name == identity.cloud)
+            .map(|index| CLOUDS[index]);
+        let (authority, arm) = match cloud {
+            Some((authority, arm)) => (Some(authority.to_owned()), Some(arm.to_owned())),
+            None => (self.authority_host.clone(), self.arm_endpoint.clone()),
+        };
+        let place = Self {
+            authority_host: given(&identity.authority_host).or(authority),
+            arm_endpoint: given(&identity.arm_endpoint).or(arm),
+            ..self.clone()
+        };
+        if identity.r#type.is_empty() {
+            return place;
+        }
+        let token_file =
+            given(&identity.federated_token_file).map(Into::into).or(self.federated_token_file.clone());
+        Self {
+            tenant_id: given(&identity.tenant_id),
+            client_id: given(&identity.client_id),
+            client_secret: None,
+            client_secret_file: given(&identity.client_secret_file).map(Into::into),
+            federated_token_file: token_file.filter(|_| identity.r#type == "WorkloadIdentity"),
+            credential: match identity.r#type.as_str() {
+                "ManagedIdentity" => Some(CredentialKind::ManagedIdentity),
+                "AzureCli" => Some(CredentialKind::AzureCli),
+                _ => None,
+            },
+            ..place
+        }
+    }
+
     /// The authority, then ARM.
     pub(crate) fn endpoints(&self) -> Result<(Url, Url), SettingsError> {
         let authority = origin("AZURE_AUTHORITY_HOST", set(&self.authority_host).unwrap_or(CLOUDS[0].0))?;
@@ -122,6 +176,20 @@ mod tests {
             ..ArmSettings::default()
         };
         settings.endpoints().map(|(_, arm)| arm.to_string()).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_named_identity_has_its_own_cloud_and_none_of_the_services_secrets() {
+        let own = ArmSettings {
+            client_secret: Some("s".into()),
+            arm_endpoint: Some("gateway.test".into()),
+            ..ArmSettings::default()
+        };
+        for (cloud, arm) in [("", "gateway.test"), ("USGovernment", CLOUDS[1].1), ("China", CLOUDS[2].1)] {
+            let named =
+                own.of(&Identity { r#type: "AzureCli".into(), cloud: cloud.into(), ..Identity::default() });
+            assert_eq!((named.endpoints().unwrap().1.host_str(), named.client_secret), (Some(arm), None));
+        }
     }
 
     #[test]

@@ -14,7 +14,8 @@ use tokio::time::timeout;
 use tracing::{Instrument, Span};
 
 use crate::{
-    Action, Event, Found, InvalidItem, Listings, Machine, ResourceService, Siblings, listing::Listed, perform,
+    Action, Event, Found, InvalidItem, Item, Listings, Machine, ResourceService, Siblings, listing::Listed,
+    perform,
 };
 
 /// A wait for a lock or a budget is reported once it has lasted this long.
@@ -29,7 +30,8 @@ pub trait Host: Send + Sync {
     /// Releases what it holds when dropped.
     type Guard: Send + 'static;
 
-    fn arm(&self) -> &Arm;
+    /// As the item's identity.
+    fn arm(&self, item: &Item) -> Arm;
     fn service(&self) -> Arc<dyn ResourceService>;
     fn listings(&self) -> &Listings;
 
@@ -137,7 +139,9 @@ impl<H: Host> Driver<'_, H> {
     fn arm(&self) -> Arm {
         let flow = digest(self.machine.item().inputs.stack_uid.as_bytes())
             ^ u64::from(self.machine.standing().owned);
-        self.host.arm().on_behalf_of(Caller { flow, is_background: self.machine.is_settled() })
+        self.host
+            .arm(self.machine.item())
+            .on_behalf_of(Caller { flow, is_background: self.machine.is_settled() })
     }
 
     /// Gets what a pass needs. False if none is needed, or a new assignment has come meanwhile.

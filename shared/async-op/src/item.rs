@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lazuli_api::{
-    ArmId, InvalidArmId, ItemKey, Kind, Owner,
+    ArmId, IdentityUse, InvalidArmId, ItemKey, Kind, Owner,
     v1::{Inputs, Rules},
 };
 
@@ -38,6 +38,14 @@ impl Item {
         Owner(&self.inputs.owner)
     }
 
+    pub fn identity(&self) -> IdentityUse<'_> {
+        IdentityUse {
+            identity: &self.rules.identity,
+            namespace: self.owner().namespace(),
+            subscription: self.id.subscription(),
+        }
+    }
+
     /// The stack's location. An `existing` item may be anywhere.
     pub fn location(&self) -> Option<String> {
         (!self.rules.existing).then(|| self.inputs.location.clone())
@@ -61,7 +69,7 @@ impl Item {
     /// Names the list in which its drift is checked. A cluster's check needs its credentials anyway.
     pub(crate) fn list_key(&self) -> Option<ItemKey> {
         let parent = self.id.parent().filter(|_| self.kind != Kind::ManagedCluster)?;
-        Some(parent.child("list", self.kind.noun()).key())
+        Some(parent.child(self.kind.noun(), &self.rules.identity).key())
     }
 
     /// An operation that runs longer has most likely been lost by Azure. An AKS upgrade drains node

@@ -12,7 +12,9 @@ mod listing;
 mod machine;
 mod marks;
 mod perform;
+mod preview;
 mod resource;
+pub mod survey;
 mod testing;
 
 pub use driver::{Host, Resumed, drive};
@@ -22,4 +24,6 @@ pub use item::{InvalidItem, Item};
 pub use listing::{Listings, Siblings};
 pub use machine::{Action, Event, Machine, Observation, Write};
 pub use perform::perform;
+pub use preview::preview;
 pub use resource::{Description, Found, Hindrance, Outputs, ResourceService, ids_of, is_stopped};
+pub use survey::Sighting;

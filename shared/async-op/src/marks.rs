@@ -33,7 +33,7 @@ fn tags(kind: Kind, resource: &Value) -> impl Iterator<Item = (String, &str)> {
     tags.into_iter().flatten().filter_map(|(key, value)| Some((key.to_ascii_lowercase(), value.as_str()?)))
 }
 
-fn owner_tag(kind: Kind, resource: &Value) -> Option<&str> {
+pub(crate) fn owner_tag(kind: Kind, resource: &Value) -> Option<&str> {
     tags(kind, resource).find(|(key, _)| key == OWNER_TAG).map(|(_, value)| value)
 }
 

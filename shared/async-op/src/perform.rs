@@ -58,8 +58,13 @@ async fn inspect(
     item: &Item,
     resource: &Value,
 ) -> Result<Vec<ArmId>, Failure> {
+    confirm(arm, service.contents(arm, item, resource).await?).await
+}
+
+/// The first few of these that are really there.
+pub(crate) async fn confirm(arm: &Arm, contents: Vec<ArmId>) -> Result<Vec<ArmId>, Failure> {
     let mut confirmed = Vec::new();
-    for id in service.contents(arm, item, resource).await? {
+    for id in contents {
         // What cannot be read is taken to be there.
         let is_there = api_version(&id).is_none()
             || match arm.read(&id).await {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use lazuli_api::{ArmId, Reason, Service, digest};
-use lazuli_arm::Arm;
+use lazuli_arm::{Arm, ErrorClass};
 use serde_json::Value;
 
-use crate::{Declaration, Failure, Item};
+use crate::{Declaration, Failure, Item, Sighting};
 
 pub type Outputs = BTreeMap<String, String>;
 
@@ -51,6 +51,22 @@ pub trait ResourceService: Send + Sync {
 
     /// Called when the resource is as declared.
     async fn describe(&self, arm: &Arm, item: &Item, resource: &Value) -> Description;
+
+    /// As [`Self::describe`], for a plan: `resource` may be a body that has yet to be sent, and only
+    /// reads are allowed.
+    async fn foresee(&self, arm: &Arm, item: &Item, resource: &Value) -> Description {
+        self.describe(arm, item, resource).await
+    }
+
+    /// This service's resources in a group, for an import. A child follows its parent.
+    async fn survey(&self, _arm: &Arm, _group: &ArmId) -> Result<Vec<Sighting>, Failure> {
+        Ok(Vec::new())
+    }
+
+    /// The user's, or the admin's.
+    async fn kubeconfig(&self, _arm: &Arm, _cluster: &ArmId, _admin: bool) -> Result<String, Failure> {
+        Err(Failure::new(ErrorClass::Persistent, "NotServed", "this service has no kubeconfigs"))
+    }
 
     /// What deleting a container would take along. The driver confirms each entry with a read,
     /// since lists lag.

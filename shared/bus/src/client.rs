@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream::BoxStream};
 use lazuli_api::{
-    DEFAULT_NAMESPACE, ErrorCode, Format, is_dns_label,
+    ALL_NAMESPACES, DEFAULT_NAMESPACE, ErrorCode, Format, is_dns_label,
     v1::{
-        self, ApplyRequest, ErrorReply, KubeconfigReply, KubeconfigRequest, ListReply, ListRequest, Stack,
-        StackReply, StackRequest, StateEvent,
+        self, ApplyRequest, DoctorReply, DoctorRequest, ErrorReply, ExportReply, ExportedStack, Finding,
+        ImportReply, ImportRequest, KubeconfigReply, KubeconfigRequest, ListReply, ListRequest, PlanReply,
+        RestoreRequest, Stack, StackReply, StackRequest, StateEvent,
     },
 };
 use prost::{Message, Name};
@@ -15,10 +16,13 @@ use tokio::time::{Instant, sleep};
 
 use crate::{Bus, BusError, LEASE_TIMEOUT, NatsSettings, Outgoing, subject};
 
-/// Long enough for the slowest request, a kubeconfig, which waits for Azure.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// A plan or an import reads every item, at the pace that ARM allows.
+const SURVEY_TIMEOUT: Duration = Duration::from_mins(15);
 /// Long enough for a standby coordinator to take over.
 const COORDINATOR_PATIENCE: Duration = LEASE_TIMEOUT.saturating_add(Duration::from_secs(3));
+/// In case a state event is missed.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
 
 #[derive(Debug, thiserror::Error)]
@@ -59,9 +63,44 @@ impl Client {
     /// Stores a stack, in its own namespace or else the default one. The reply has at most the first
     /// page of its resources.
     pub async fn apply(&self, stack: Stack, allow_destroy: Vec<String>) -> Result<StackReply, ClientError> {
-        let namespace = Some(stack.namespace()).filter(|namespace| !namespace.is_empty());
-        let namespace = namespace.unwrap_or(DEFAULT_NAMESPACE).to_owned();
-        self.call("apply", &namespace, &ApplyRequest { stack: Some(stack), allow_destroy }).await
+        let namespace = namespace_of(&stack);
+        self.call(
+            "apply",
+            &namespace,
+            &ApplyRequest { stack: Some(stack), allow_destroy, ..Default::default() },
+        )
+        .await
+    }
+
+    /// What [`Self::apply`] would do to Azure as it is now. It writes nothing, and is refused as that would be.
+    pub async fn plan(&self, stack: Stack, allow_destroy: Vec<String>) -> Result<PlanReply, ClientError> {
+        let namespace = namespace_of(&stack);
+        let mut request = ApplyRequest { stack: Some(stack), allow_destroy, ..Default::default() };
+        let mut items = Vec::new();
+        loop {
+            let mut reply: PlanReply = self.call("plan", &namespace, &request).await?;
+            items.append(&mut reply.items);
+            let Some(token) = reply.next_page_token.take() else { return Ok(PlanReply { items, ..reply }) };
+            request.page_token = token;
+        }
+    }
+
+    /// Applies, and returns the stack once that generation is Ready. It has no time-out of its own.
+    pub async fn apply_and_wait(&self, stack: Stack) -> Result<Stack, ClientError> {
+        let mut events = self.watch(&namespace_of(&stack), stack.name()).await?;
+        let applied = self.apply(stack, Vec::new()).await?.stack.unwrap_or_default();
+        loop {
+            match self.get(applied.namespace(), applied.name()).await {
+                Ok(found) if found.uid() != applied.uid() || found.is_deleting() => {
+                    return Err(v1::Error::new(ErrorCode::Conflict, "the stack was deleted meanwhile").into());
+                }
+                Ok(found) if found.is_ready() => return Ok(found),
+                Err(error @ ClientError::Refused(_)) if !error.is(ErrorCode::Unavailable) => {
+                    return Err(error);
+                }
+                _ => drop(tokio::time::timeout(LOOK_AGAIN_AFTER, events.next()).await),
+            }
+        }
     }
 
     /// The stack with all of its resources.
@@ -85,7 +124,7 @@ impl Client {
         }
     }
 
-    /// The namespace's stacks by name, without their resources.
+    /// The stacks of a namespace, or of [`ALL_NAMESPACES`], by name and without their resources.
     pub async fn list(&self, namespace: &str) -> Result<Vec<Stack>, ClientError> {
         let (mut request, mut stacks) = (ListRequest::default(), Vec::new());
         loop {
@@ -99,6 +138,68 @@ impl Client {
     /// Starts the deletion. The stack's last state event tells its end.
     pub async fn delete(&self, namespace: &str, name: &str) -> Result<StackReply, ClientError> {
         self.call("delete", namespace, &named(name)).await
+    }
+
+    /// A deletion that takes our marks off the resources, and leaves them in Azure.
+    pub async fn orphan(&self, namespace: &str, name: &str) -> Result<StackReply, ClientError> {
+        self.call("delete", namespace, &StackRequest { orphan: true, ..named(name) }).await
+    }
+
+    /// A deletion that never asks Azure. The stack's last state event lists what may remain.
+    pub async fn abandon(&self, namespace: &str, name: &str) -> Result<StackReply, ClientError> {
+        self.call("delete", namespace, &StackRequest { abandon: true, ..named(name) }).await
+    }
+
+    /// Sets or clears `spec.paused`, also during a deletion.
+    pub async fn set_paused(
+        &self,
+        namespace: &str,
+        name: &str,
+        paused: bool,
+    ) -> Result<StackReply, ClientError> {
+        self.call(if paused { "pause" } else { "resume" }, namespace, &named(name)).await
+    }
+
+    /// A manifest of what a resource group holds. Nothing is stored.
+    pub async fn import(&self, namespace: &str, request: &ImportRequest) -> Result<ImportReply, ClientError> {
+        self.call("import", namespace, request).await
+    }
+
+    /// The stacks of a namespace, or of [`ALL_NAMESPACES`], as [`Self::restore`] takes them.
+    pub async fn export(&self, namespace: &str) -> Result<ExportReply, ClientError> {
+        let (mut request, mut stacks) = (ListRequest::default(), Vec::new());
+        loop {
+            let mut reply: ExportReply = self.call("export", namespace, &request).await?;
+            stacks.append(&mut reply.stacks);
+            let Some(token) = reply.next_page_token.take() else {
+                return Ok(ExportReply { stacks, ..reply });
+            };
+            request.page_token = token;
+        }
+    }
+
+    /// Makes a stack again, paused. One that exists is left as it is, and the reply says `changed: false`.
+    pub async fn restore(
+        &self,
+        installation: &str,
+        exported: ExportedStack,
+    ) -> Result<StackReply, ClientError> {
+        let namespace = exported.stack.as_ref().map(namespace_of).unwrap_or_default();
+        self.call(
+            "restore",
+            &namespace,
+            &RestoreRequest { installation: installation.into(), exported: Some(exported) },
+        )
+        .await
+    }
+
+    /// Checks each service, with the credentials and the subscriptions that the namespace uses.
+    pub async fn doctor(
+        &self,
+        namespace: &str,
+        request: &DoctorRequest,
+    ) -> Result<Vec<Finding>, ClientError> {
+        self.call("doctor", namespace, request).await.map(|reply: DoctorReply| reply.findings)
     }
 
     /// Has every item read, and every failed one tried, at once.
@@ -122,7 +223,17 @@ impl Client {
         name: &str,
     ) -> Result<BoxStream<'static, StateEvent>, ClientError> {
         let subject = subject::state(token("namespace", namespace)?, token("stack name", name)?);
-        let events = self.bus.subscribe(&subject, None).await?;
+        self.states(&subject).await
+    }
+
+    /// As [`Self::watch`], for every stack of a namespace or of [`ALL_NAMESPACES`].
+    pub async fn watch_all(&self, namespace: &str) -> Result<BoxStream<'static, StateEvent>, ClientError> {
+        let namespace = if namespace == ALL_NAMESPACES { "*" } else { token("namespace", namespace)? };
+        self.states(&subject::state(namespace, "*")).await
+    }
+
+    async fn states(&self, subject: &str) -> Result<BoxStream<'static, StateEvent>, ClientError> {
+        let events = self.bus.subscribe(subject, None).await?;
         Ok(events.filter_map(async |event| event.format().decode(&event.payload).ok()).boxed())
     }
 
@@ -131,10 +242,12 @@ impl Client {
         Q: Message + Name,
         R: Message + Name + Default,
     {
-        let message = Outgoing::new(subject::api(verb, token("namespace", namespace)?), self.format, request);
+        let namespace = if namespace == ALL_NAMESPACES { namespace } else { token("namespace", namespace)? };
+        let message = Outgoing::new(subject::api(verb, namespace), self.format, request);
+        let timeout = if matches!(verb, "plan" | "import") { SURVEY_TIMEOUT } else { REQUEST_TIMEOUT };
         let give_up_at = Instant::now() + COORDINATOR_PATIENCE;
         let reply = loop {
-            match self.bus.request(message.clone(), REQUEST_TIMEOUT).await? {
+            match self.bus.request(message.clone(), timeout).await? {
                 Some(reply) => break reply,
                 None if Instant::now() < give_up_at => sleep(ASK_AGAIN_AFTER).await,
                 None => return Err(ClientError::NoCoordinator),
@@ -151,6 +264,10 @@ impl ClientError {
     pub fn is(&self, code: ErrorCode) -> bool {
         matches!(self, Self::Refused(refusal) if refusal.is(code))
     }
+}
+
+fn namespace_of(stack: &Stack) -> String {
+    Some(stack.namespace()).filter(|namespace| !namespace.is_empty()).unwrap_or(DEFAULT_NAMESPACE).to_owned()
 }
 
 fn named(name: &str) -> StackRequest {

@@ -52,6 +52,11 @@ impl Outgoing {
         }
     }
 
+    /// For the JSON of others' protocols.
+    pub fn raw(subject: String, payload: impl Into<Bytes>) -> Self {
+        Self { subject, headers: HeaderMap::new(), payload: payload.into() }
+    }
+
     /// An error reply with the headers by which NATS tools know one.
     pub fn refusal(subject: String, format: Format, error: v1::Error) -> Self {
         let (status, summary) = (error.status(), error.to_string());

@@ -4,8 +4,17 @@
 use lazuli_api::{ItemKey, Partition, Service};
 
 pub const API_ALL: &str = "lazuli.api.>";
-/// Coordinator to the managed-cluster service, by core NATS, so that no stream holds a kubeconfig.
-pub const CREDENTIALS: &str = "lazuli.service.managed-cluster.credentials";
+/// Event Grid's resource events, by core NATS.
+pub const AZURE_EVENTS: &str = "lazuli.azure.events";
+
+/// By core NATS, so that no stream holds a kubeconfig.
+pub fn questions(service: Service) -> String {
+    format!("lazuli.service.{}.ask", service.token())
+}
+
+pub fn hints(share: &str) -> String {
+    format!("lazuli.service.{share}.hints")
+}
 
 pub fn api(verb: &str, namespace: &str) -> String {
     format!("lazuli.api.{verb}.{namespace}")

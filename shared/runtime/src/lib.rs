@@ -2,6 +2,7 @@
 
 mod ambient;
 mod health;
+mod identities;
 mod telemetry;
 pub mod trace;
 
@@ -9,6 +10,7 @@ use std::{io, net::SocketAddr, process::ExitCode};
 
 pub use ambient::{make_repeatable, now, unique_id};
 pub use health::Health;
+pub use identities::{IdentityFile, IdentitySettings};
 pub use telemetry::{LogFormat, Telemetry};
 pub use tokio_util::sync::CancellationToken;
 

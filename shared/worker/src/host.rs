@@ -8,8 +8,8 @@ use lazuli_api::{
     ArmId, FORMAT_VERSION, Format, ItemKey,
     v1::{Assignment, OperationRecord, Report, Standing},
 };
-use lazuli_arm::Arm;
-use lazuli_async_op::{Host, Listings, ResourceService};
+use lazuli_arm::{Arm, Azure};
+use lazuli_async_op::{Host, Item, Listings, ResourceService};
 use lazuli_bus::{Bucket, Bus, BusError, Outgoing, Revision, Stream, Term, subject};
 use lazuli_runtime::trace;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
@@ -23,7 +23,7 @@ pub(crate) const TURNS: u32 = 1024;
 /// What all items of one term share.
 pub(crate) struct Shared {
     pub bus: Bus,
-    pub arm: Arm,
+    pub azure: Azure,
     pub resources: Arc<dyn ResourceService>,
     pub term: Term,
     /// The service and the partition, as subjects have them.
@@ -61,7 +61,7 @@ pub(crate) struct ItemHost {
 impl Shared {
     pub fn new(
         bus: Bus,
-        arm: Arm,
+        azure: Azure,
         resources: Arc<dyn ResourceService>,
         term: Term,
         resync: Duration,
@@ -70,7 +70,7 @@ impl Shared {
         let share = subject::share(resources.service(), term.partition);
         Self {
             bus,
-            arm,
+            azure,
             resources,
             term,
             share,
@@ -126,8 +126,8 @@ impl Host for ItemHost {
     /// Never `None`, since no semaphore is closed.
     type Guard = Option<OwnedSemaphorePermit>;
 
-    fn arm(&self) -> &Arm {
-        &self.shared.arm
+    fn arm(&self, item: &Item) -> Arm {
+        self.shared.azure.arm(item.identity())
     }
 
     fn service(&self) -> Arc<dyn ResourceService> {

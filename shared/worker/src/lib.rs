@@ -1,18 +1,19 @@
 //! The loop that every resource service runs: reconcile events in, operations, status events out.
 
+mod hints;
 mod host;
 mod locks;
+mod questions;
 mod supervisor;
 
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
-use async_trait::async_trait;
 use clap::{CommandFactory, FromArgMatches};
 use lazuli_api::Partition;
-use lazuli_arm::{Arm, ArmSettings};
+use lazuli_arm::{ArmSettings, Azure};
 use lazuli_async_op::ResourceService;
-use lazuli_bus::{Bus, BusError, NatsSettings, Program, StoreSettings, serve_terms};
-use lazuli_runtime::{BadSetting, Context, RuntimeSettings};
+use lazuli_bus::{Bus, NatsSettings, Program, StoreSettings, serve_terms};
+use lazuli_runtime::{BadSetting, Context, IdentityFile, IdentitySettings, RuntimeSettings};
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "worker")]
@@ -22,18 +23,10 @@ pub struct Settings {
     pub resync: Duration,
 }
 
-/// Requests that a service answers beside keeping its items. Every replica does.
-#[async_trait]
-pub trait Responder: Send + Sync {
-    /// Runs until it is dropped.
-    async fn respond(&self, bus: &Bus, arm: &Arm) -> Result<(), BusError>;
-}
-
 /// One resource service, ready to run.
 #[derive(Clone)]
 pub struct Worker {
     resources: Arc<dyn ResourceService>,
-    responder: Option<Arc<dyn Responder>>,
 }
 
 #[derive(clap::Parser)]
@@ -44,6 +37,8 @@ struct Arguments {
     #[command(flatten)]
     arm: ArmSettings,
     #[command(flatten)]
+    identities: IdentitySettings,
+    #[command(flatten)]
     worker: Settings,
     #[command(flatten)]
     runtime: RuntimeSettings,
@@ -51,11 +46,7 @@ struct Arguments {
 
 impl Worker {
     pub fn new(resources: impl ResourceService + 'static) -> Self {
-        Self { resources: Arc::new(resources), responder: None }
-    }
-
-    pub fn with_responder(self, responder: impl Responder + 'static) -> Self {
-        Self { responder: Some(Arc::new(responder)), ..self }
+        Self { resources: Arc::new(resources) }
     }
 
     pub fn resources(&self) -> &dyn ResourceService {
@@ -66,10 +57,11 @@ impl Worker {
     pub fn main(self, about: &'static str) -> ExitCode {
         let program = self.resources.service().program();
         let matches = Arguments::command().name(program).about(about).get_matches();
-        let Arguments { nats, arm, worker, runtime } =
+        let Arguments { nats, arm, identities, worker, runtime } =
             Arguments::from_arg_matches(&matches).unwrap_or_else(|e| e.exit());
         lazuli_runtime::run(program, &runtime, async |context| {
-            run(self, nats, Arm::new(&arm).map_err(BadSetting::new)?, worker, context).await
+            let azure = Azure::new(&arm, IdentityFile::open(&identities)?).map_err(BadSetting::new)?;
+            run(self, nats, azure, worker, context).await
         })
     }
 }
@@ -78,7 +70,7 @@ impl Worker {
 pub async fn run(
     worker: Worker,
     nats: NatsSettings,
-    arm: Arm,
+    azure: Azure,
     settings: Settings,
     context: Context,
 ) -> anyhow::Result<()> {
@@ -86,34 +78,29 @@ pub async fn run(
     let Some(bus) = Bus::wait_for(&nats, program, &context).await.map_err(BadSetting::new)? else {
         return Ok(());
     };
-    serve(worker, bus, arm, settings, context).await
+    serve(worker, bus, azure, settings, context).await
 }
 
 /// As [`run`], on a bus that is already there.
 pub async fn serve(
     worker: Worker,
     bus: Bus,
-    arm: Arm,
+    azure: impl Into<Azure>,
     settings: Settings,
     context: Context,
 ) -> anyhow::Result<()> {
     let name = worker.resources.service().program();
     let program = Program { name, partitions: Partition::COUNT, store: StoreSettings::default() };
-    let parts = (bus.clone(), arm.clone(), worker.resources.clone());
+    let answerer = questions::Answerer { bus: bus.clone(), azure: azure.into(), resources: worker.resources };
+    let parts = (bus.clone(), answerer.azure.clone(), answerer.resources.clone());
     let keeping = serve_terms(&bus, program, &context, move |term| {
-        let (bus, arm, resources) = parts.clone();
-        supervisor::serve(Arc::new(host::Shared::new(bus, arm, resources, term, settings.resync)))
+        let (bus, azure, resources) = parts.clone();
+        supervisor::serve(Arc::new(host::Shared::new(bus, azure, resources, term, settings.resync)))
     });
-    let responding = async {
-        match &worker.responder {
-            Some(responder) => responder.respond(&bus, &arm).await,
-            None => std::future::pending().await,
-        }
-    };
     tokio::select! {
         biased;
         kept = keeping => kept,
-        responded = responding => Ok(responded?),
+        answered = answerer.serve() => Ok(answered?),
     }
 }
 

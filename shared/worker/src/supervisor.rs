@@ -6,9 +6,10 @@ use std::{
     time::Duration,
 };
 
+use futures::StreamExt;
 use lazuli_api::{
-    Reason,
-    v1::{Assignment, OperationRecord, Phase, Report, Standing, Version},
+    Format, Reason,
+    v1::{self, Assignment, OperationRecord, Phase, Report, Standing, Version},
 };
 use lazuli_async_op::{Machine, Resumed, drive};
 use lazuli_bus::{Bucket, Follower, Incoming, Revision, Stream, Unreadable, decode_stored, subject};
@@ -19,7 +20,10 @@ use tokio::{
     time::{Instant, sleep_until, timeout},
 };
 
-use crate::host::{ItemHost, Order, Shared, Slot, TURNS};
+use crate::{
+    hints::Hints,
+    host::{ItemHost, Order, Shared, Slot, TURNS},
+};
 
 /// How long a shutdown waits for requests that are on their way.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
@@ -73,6 +77,8 @@ impl Supervisor {
         }
         self.reports = HashMap::new();
         self.drop_finished_records().await?;
+        let (mut announcements, mut hints) =
+            (bus.subscribe(&subject::hints(&share), None).await?, Hints::new());
 
         let mut sweep_at = Some(Instant::now() + SWEEP_AFTER);
         loop {
@@ -91,6 +97,16 @@ impl Supervisor {
                 () = sleep_until(sweep_at.unwrap_or_else(Instant::now)), if sweep_at.is_some() => {
                     sweep_at = None;
                     self.drop_orphans().await?;
+                }
+                () = sleep_until(hints.next().unwrap_or_else(Instant::now)), if hints.next().is_some() => {
+                    for orders in hints.take_due(Instant::now()).iter().filter_map(|slot| self.orders.get(slot)) {
+                        orders.send_modify(|order| order.assignment.hints = order.assignment.hints.wrapping_add(1));
+                    }
+                }
+                Some(message) = announcements.next() => {
+                    let announced: v1::Hints = Format::Protobuf.decode(&message.payload).unwrap_or_default();
+                    let slots = announced.items.iter().filter_map(|item| Slot::of(item));
+                    slots.filter(|slot| self.orders.contains_key(slot)).for_each(|slot| hints.add(slot, Instant::now()));
                 }
             }
         }
@@ -148,10 +164,11 @@ impl Supervisor {
                 return tracing::warn!("passing over the event on {:?}: it names no item", event.subject);
             }
         };
-        let order = Order { assignment, traceparent: event.traceparent().map(str::to_owned) };
+        let mut order = Order { assignment, traceparent: event.traceparent().map(str::to_owned) };
         match self.orders.get(&slot) {
             // A repeated or older event changes nothing.
             Some(orders) => drop(orders.send_if_modified(|current| {
+                order.assignment.hints = current.assignment.hints;
                 let is_news = order.assignment.version >= current.assignment.version
                     && order.assignment != current.assignment;
                 is_news.then(|| *current = order).is_some()

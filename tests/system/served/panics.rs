@@ -40,8 +40,8 @@ impl Host for Buggy {
     type Error = anyhow::Error;
     type Guard = ();
 
-    fn arm(&self) -> &Arm {
-        &self.0
+    fn arm(&self, _: &Item) -> Arm {
+        self.0.clone()
     }
 
     fn service(&self) -> Arc<dyn ResourceService> {

@@ -82,6 +82,7 @@ impl Playback {
             arm_endpoint: Some(origin),
             ca_file: Some(ca_file.path().into()),
             federated_token_file: None,
+            ..ArmSettings::default()
         };
         Self { arm: Arm::new(&settings).unwrap(), script }
     }

@@ -4,6 +4,7 @@ use lazuli_api::v1::Stack;
 use lazuli_bus::{Client, ClientError};
 
 use crate::{
+    args::Delete,
     console,
     failure::{Failure, Outcome},
     render::title,
@@ -36,11 +37,15 @@ pub async fn apply(
 }
 
 /// `targets` are namespaces and names.
-pub async fn delete(client: &Client, targets: &[(&str, &str)]) -> Outcome<Vec<Watch>> {
+pub async fn delete(client: &Client, targets: &[(&str, &str)], args: &Delete) -> Outcome<Vec<Watch>> {
     for_each(client, targets, async |index| {
         let (namespace, name) = targets[index];
-        let stack = client.delete(namespace, name).await?.stack.unwrap_or_default();
-        Ok(Started { stack, until: Until::Deleted, news: "is being deleted".to_owned() })
+        let (reply, news) = match (args.orphan, args.abandon) {
+            (true, _) => (client.orphan(namespace, name).await?, "is being orphaned"),
+            (_, true) => (client.abandon(namespace, name).await?, "is being abandoned"),
+            _ => (client.delete(namespace, name).await?, "is being deleted"),
+        };
+        Ok(Started { stack: reply.stack.unwrap_or_default(), until: Until::Deleted, news: news.to_owned() })
     })
     .await
 }
@@ -51,6 +56,16 @@ pub async fn reconcile(client: &Client, namespace: &str, name: &str) -> Outcome<
         Ok(Started { stack, until: Until::Reconciled, news: "is being checked against Azure".to_owned() })
     })
     .await
+}
+
+pub async fn set_paused(client: &Client, namespace: &str, name: &str, paused: bool) -> Outcome {
+    let news = match (client.set_paused(namespace, name, paused).await?.changed, paused) {
+        (true, true) => "paused; operations that Azure has begun run to their end",
+        (true, false) => "resumed",
+        (false, true) => "is already paused",
+        (false, false) => "is not paused",
+    };
+    Ok(console::say([format!("{} {news}", title(namespace, name))])?)
 }
 
 struct Started {

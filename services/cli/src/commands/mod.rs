@@ -1,27 +1,37 @@
 //! What each command does.
 
 pub mod change;
+mod doctor;
+mod plan;
 mod show;
+mod transfer;
 
-use lazuli_api::v1::KubeconfigRequest;
+use std::process::ExitCode;
+
+use clap::CommandFactory;
+use lazuli_api::{ErrorCode, v1::KubeconfigRequest};
 use lazuli_bus::Client;
 
 use crate::{
-    args::{Command, Global, Waiting},
+    args::{Cli, Command, Global, Wait, Waiting},
     console,
     failure::Outcome,
     manifests,
-    render::title,
+    render::{export, title},
     up,
-    wait::{Until, Watch, wait},
+    wait::{Until, Watch, Wish, wait},
 };
 
 /// Manifests are read before NATS is tried, so that bad input is reported as that.
-pub async fn run(command: Command, global: &Global) -> Outcome {
+pub async fn run(command: Command, global: &Global) -> Outcome<ExitCode> {
     let connect = async || Client::connect(&global.nats).await;
     let load = |files| manifests::load(files, global.namespace.as_deref());
     let namespace = global.namespace();
     match &command {
+        Command::Plan(args) => {
+            let stacks = load(&args.source.files)?;
+            return plan::plan(&connect().await?, stacks, args).await;
+        }
         Command::Validate(source) => {
             let stacks = load(&source.files)?;
             Ok(console::say(stacks.iter().map(|stack| title(stack.namespace(), stack.name()) + " is valid"))?)
@@ -39,18 +49,34 @@ pub async fn run(command: Command, global: &Global) -> Outcome {
             let targets: Vec<_> =
                 stacks.iter().map(|stack| (stack.namespace(), stack.name())).chain(named).collect();
             let client = connect().await?;
-            wait_if_asked(&client, change::delete(&client, &targets).await?, &args.waiting).await
+            let watches = change::delete(&client, &targets, args).await?;
+            // What an abandoned stack may leave is told only once, in its last event.
+            let patience = args.waiting.timeout().or(args.abandon.then_some(args.waiting.patience.timeout));
+            match patience {
+                Some(limit) => wait(&client, watches, limit).await,
+                None => Ok(()),
+            }
         }
         Command::Reconcile(args) => {
             let client = connect().await?;
             let watches = change::reconcile(&client, namespace, &args.stack.name).await?;
             wait_if_asked(&client, watches, &args.waiting).await
         }
-        Command::Wait(args) => {
-            let (client, name) = (connect().await?, &args.stack.name);
-            let events = client.watch(namespace, name).await?;
-            let watch = Watch::new(events, client.get(namespace, name).await?, Until::Ready);
-            wait(&client, vec![watch], args.patience.timeout).await
+        Command::Wait(args) => wait_for(&connect().await?, namespace, args).await,
+        Command::Pause(stack) => change::set_paused(&connect().await?, namespace, &stack.name, true).await,
+        Command::Resume(stack) => change::set_paused(&connect().await?, namespace, &stack.name, false).await,
+        Command::Import(args) => transfer::import(&connect().await?, namespace, args).await,
+        Command::Export => transfer::export(&connect().await?, global.namespace.as_deref()).await,
+        Command::Restore(args) => {
+            let export = transfer::read_export(&args.file)?;
+            transfer::restore(&connect().await?, export, global.namespace.as_deref()).await
+        }
+        Command::Doctor(args) => doctor::doctor(global, args).await,
+        Command::Schema => Ok(console::write_verbatim(&export::json(&lazuli_api::json_schema()))?),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "lazuli", &mut script);
+            Ok(console::write_verbatim(&String::from_utf8_lossy(&script))?)
         }
         Command::Get(args) => show::get(&connect().await?, namespace, args).await,
         Command::Describe(stack) => show::describe(&connect().await?, namespace, &stack.name).await,
@@ -61,6 +87,20 @@ pub async fn run(command: Command, global: &Global) -> Outcome {
         }
         Command::Up(args) => up::run(args, load(&args.files)?).await,
     }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+async fn wait_for(client: &Client, namespace: &str, args: &Wait) -> Outcome {
+    let name = &args.stack.name;
+    let events = client.watch(namespace, name).await?;
+    let watch = match (client.get(namespace, name).await, args.wish) {
+        (Err(error), Wish::Deletion) if error.is(ErrorCode::NotFound) => {
+            return Ok(console::say([title(namespace, name) + " does not exist"])?);
+        }
+        (stack, Wish::Deletion) => Watch::new(events, stack?, Until::Deleted),
+        (stack, Wish::Condition(until)) => Watch::new(events, stack?, until),
+    };
+    wait(client, vec![watch], args.patience.timeout).await
 }
 
 async fn wait_if_asked(client: &Client, watches: Vec<Watch>, waiting: &Waiting) -> Outcome {

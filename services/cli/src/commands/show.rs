@@ -2,7 +2,11 @@
 
 use std::io::{self, IsTerminal};
 
-use lazuli_api::{Time, to_json, v1::KubeconfigRequest};
+use futures::StreamExt;
+use lazuli_api::{
+    ALL_NAMESPACES, ErrorCode, Time, to_json,
+    v1::{KubeconfigRequest, Stack},
+};
 use lazuli_bus::Client;
 use serde_json::json;
 
@@ -10,29 +14,62 @@ use crate::{
     args::{Get, Output},
     console,
     failure::Outcome,
-    render::{export, stack},
+    render::{export, stack, text::Colour},
 };
 
 pub async fn get(client: &Client, namespace: &str, args: &Get) -> Outcome {
-    let stacks = match &args.name {
+    let namespace = if args.all_namespaces { ALL_NAMESPACES } else { namespace };
+    let is_chosen = |stack: &Stack| args.selector.as_ref().is_none_or(|selector| selector.matches(stack));
+    // Subscribed first, so that no change falls between the list and the events.
+    let events = match &args.name {
+        _ if !args.watch => None,
+        Some(name) => Some(client.watch(namespace, name).await?),
+        None => Some(client.watch_all(namespace).await?),
+    };
+    let mut stacks = match &args.name {
         Some(name) => vec![client.get(namespace, name).await?],
         None => client.list(namespace).await?,
     };
+    stacks.retain(is_chosen);
+    let mut table = stack::Table::new(&stacks, args.all_namespaces, args.watch);
     let documents = || stacks.iter().map(to_json).collect::<Vec<_>>();
     match (args.output, stacks.as_slice()) {
-        (Output::Json, [stack]) if args.name.is_some() => {
-            console::write_verbatim(&export::json(&to_json(stack)))?
+        (Output::Json, _) if args.name.is_some() || args.watch => {
+            console::write_verbatim(&documents().iter().map(export::json).collect::<String>())?;
         }
         (Output::Json, _) => console::write_verbatim(&export::json(&json!({ "stacks": documents() })))?,
-        (Output::Table | Output::Yaml, []) => console::note([format!("No stacks in namespace {namespace}.")]),
+        (Output::Table | Output::Yaml, []) if !args.watch => {
+            console::note([if args.all_namespaces {
+                "No stacks.".into()
+            } else {
+                format!("No stacks in namespace {namespace}.")
+            }]);
+        }
         (Output::Yaml, _) => console::write_verbatim(&export::yaml(&documents())?)?,
-        (Output::Table, _) => console::say(stack::list(&stacks, Time::now()))?,
+        (Output::Table, _) => console::say(table.start(&stacks, Time::now()))?,
+    }
+
+    let Some(mut events) = events else { return Ok(()) };
+    while let Some(event) = events.next().await {
+        let Some(told) = event.stack.filter(is_chosen) else { continue };
+        // An event has no spec.
+        let stack = match client.get(told.namespace(), told.name()).await {
+            Ok(stack) if !event.deleted => stack,
+            Err(error) if error.is(ErrorCode::NotFound) && !event.deleted => continue,
+            _ => told,
+        };
+        match args.output {
+            Output::Table => console::say(table.change(&stack, event.deleted, Time::now()))?,
+            Output::Json => console::write_verbatim(&export::json(&to_json(&stack)))?,
+            Output::Yaml => console::write_verbatim(&format!("---\n{}", export::yaml(&[to_json(&stack)])?))?,
+        }
     }
     Ok(())
 }
 
 pub async fn describe(client: &Client, namespace: &str, name: &str) -> Outcome {
-    Ok(console::say(stack::describe(&client.get(namespace, name).await?, Time::now()))?)
+    let lines = stack::describe(&client.get(namespace, name).await?, Time::now());
+    Ok(console::show(lines.into_iter().map(|line| (Colour::Plain, line)))?)
 }
 
 /// A file or a pipe gets Azure's exact bytes, which `kubeconfigSha256` is the hash of.

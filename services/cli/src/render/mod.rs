@@ -2,6 +2,7 @@
 
 pub mod export;
 pub mod item;
+pub mod plan;
 pub mod stack;
 pub mod text;
 

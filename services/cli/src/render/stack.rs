@@ -1,25 +1,73 @@
 //! Whole stacks: the table of `get`, and `describe`.
 
+use std::collections::HashMap;
+
 use lazuli_api::{
     Time, condition,
-    v1::{Condition, Stack},
+    v1::{Condition, HistoryEntry, ResourceStatus, Stack},
 };
 
 use super::{
     item,
-    text::{age, chain, indented, table},
+    text::{age, brief, chain, indented, table},
 };
 
-pub fn list(stacks: &[Stack], now: Time) -> Vec<String> {
-    let row = |stack: &Stack| {
-        let ready = if stack.is_ready() { "True" } else { "False" };
-        [stack.name().into(), ready.into(), state(stack), ready_count(stack), stack_age(stack, now)]
-    };
-    table(
-        [["NAME", "READY", "STATUS", "ITEMS", "AGE"].map(String::from)]
+/// The width of the status in a table that goes on, whose later rows cannot be known.
+const WATCHED_STATUS_WIDTH: usize = 20;
+
+/// The table of `get`, to which `--watch` adds a row for each change.
+pub struct Table {
+    widths: [usize; 5],
+    has_namespaces: bool,
+    /// By uid: the last row, without its age.
+    shown: HashMap<String, [String; 5]>,
+}
+
+impl Table {
+    const HEADINGS: [&str; 5] = ["NAMESPACE", "NAME", "READY", "STATUS", "ITEMS"];
+
+    pub fn new(stacks: &[Stack], has_namespaces: bool, goes_on: bool) -> Self {
+        let mut widths = Self::HEADINGS.map(str::len);
+        widths[3] = if goes_on { WATCHED_STATUS_WIDTH } else { widths[3] };
+        for cells in stacks.iter().map(|stack| Self::cells(stack, false)) {
+            widths = std::array::from_fn(|column| widths[column].max(cells[column].len()));
+        }
+        Self { widths, has_namespaces, shown: HashMap::new() }
+    }
+
+    pub fn start(&mut self, stacks: &[Stack], now: Time) -> Vec<String> {
+        let headings = self.line(&Self::HEADINGS.map(String::from), "AGE");
+        [headings]
             .into_iter()
-            .chain(stacks.iter().map(row)),
-    )
+            .chain(stacks.iter().filter_map(|stack| self.change(stack, false, now)))
+            .collect()
+    }
+
+    /// `None` if the row would say nothing new.
+    pub fn change(&mut self, stack: &Stack, is_gone: bool, now: Time) -> Option<String> {
+        let cells = Self::cells(stack, is_gone);
+        let before = if is_gone {
+            self.shown.remove(stack.uid())
+        } else {
+            self.shown.insert(stack.uid().into(), cells.clone())
+        };
+        (before.as_ref() != Some(&cells)).then(|| self.line(&cells, &stack_age(stack, now)))
+    }
+
+    fn cells(stack: &Stack, is_gone: bool) -> [String; 5] {
+        let ready = if stack.is_ready() { "True" } else { "False" };
+        let state = if is_gone { "Deleted".into() } else { state(stack) };
+        [stack.namespace().into(), stack.name().into(), ready.into(), state, ready_count(stack)]
+    }
+
+    fn line(&self, cells: &[String; 5], age: &str) -> String {
+        let padded = cells
+            .iter()
+            .zip(self.widths)
+            .skip(usize::from(!self.has_namespaces))
+            .map(|(cell, width)| format!("{cell:<width$}  "));
+        (padded.collect::<String>() + age).trim_end().to_owned()
+    }
 }
 
 pub fn describe(stack: &Stack, now: Time) -> Vec<String> {
@@ -37,16 +85,54 @@ pub fn describe(stack: &Stack, now: Time) -> Vec<String> {
         ("Subscription:", spec.subscription_id),
         ("Resource group:", spec.resource_group),
         ("Location:", spec.location),
+        ("Identity:", spec.identity),
         ("Status:", state(stack)),
+        ("Trace:", status.trace_id),
     ];
     let facts = facts.into_iter().filter(|(_, value)| !value.is_empty());
     let sections = [
         table(facts.map(|(name, value)| [name.to_owned(), value])),
+        status
+            .unavailable_services
+            .iter()
+            .map(|name| format!("{name} has no live replica, so nobody looks after its items."))
+            .collect(),
         section("Conditions:".into(), conditions(&status.conditions, now)),
-        section(format!("Items ({} ready):", ready_count(stack)), items(stack, now)),
+        section(format!("Items ({} ready):", ready_count(stack)), tree(stack.resources(), now)),
+        history(&status.history, now),
         item::left_in_azure(&status.left),
     ];
     sections.into_iter().filter(|lines| !lines.is_empty()).collect::<Vec<_>>().join(&String::new())
+}
+
+/// Every item in full, with children under their parent.
+fn tree(resources: &[ResourceStatus], now: Time) -> Vec<String> {
+    let mut parent = String::new();
+    let mut branch = |resource: &ResourceStatus| {
+        let below = resource.path.strip_prefix(&parent).filter(|_| !parent.is_empty()).map(str::to_owned);
+        let since =
+            resource.phase_time.map(|time| format!(" for {}", age(time.seconds, now))).unwrap_or_default();
+        let heading = format!("{}  {}{since}", below.as_ref().unwrap_or(&resource.path), resource.phase);
+        let lines = [heading].into_iter().chain(item::in_full(resource, now).into_iter().skip(1));
+        if below.is_some() {
+            return indented(lines).collect();
+        }
+        parent = format!("{}/", resource.path);
+        lines.collect::<Vec<_>>()
+    };
+    resources.iter().flat_map(&mut branch).collect()
+}
+
+fn history(entries: &[HistoryEntry], now: Time) -> Vec<String> {
+    let row = |entry: &HistoryEntry| {
+        let took = entry.duration_ms.map(|ms| match ms {
+            ..1000 => format!(" in {ms}ms"),
+            _ => format!(" in {}", brief(std::time::Duration::from_millis(ms.into()))),
+        });
+        let when = entry.time.map(|time| format!("{} ago", age(time.seconds, now))).unwrap_or_default();
+        [when, chain(&[&entry.path, &entry.message]) + &took.unwrap_or_default()]
+    };
+    if entries.is_empty() { Vec::new() } else { section("History:".into(), table(entries.iter().map(row))) }
 }
 
 /// Every item with its outputs.
@@ -128,8 +214,13 @@ mod tests {
         edited.metadata.as_mut().unwrap().generation = 2;
         let mut stalled = stack(vec![item("a", "Ready", ""), item("b", "Failed", "NotOwned")]);
         stalled.status.as_mut().unwrap().conditions.push(true_condition("Stalled", ""));
+        let mut stacks = [ready, edited, stalled];
+        stacks
+            .iter_mut()
+            .zip(1..)
+            .for_each(|(stack, uid)| stack.metadata.as_mut().unwrap().uid = format!("{uid}"));
         assert_eq!(
-            list(&[ready, edited, stalled], Time(0)),
+            Table::new(&stacks, false, false).start(&stacks, Time(0)),
             [
                 "NAME  READY  STATUS            ITEMS  AGE",
                 "shop  True   Ready             1/1",

@@ -5,6 +5,27 @@ use std::time::Duration;
 use lazuli_api::Time;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Colour {
+    Plain,
+    Red,
+    Green,
+    Yellow,
+    Cyan,
+}
+
+impl Colour {
+    pub fn code(self) -> Option<u8> {
+        match self {
+            Self::Plain => None,
+            Self::Red => Some(31),
+            Self::Green => Some(32),
+            Self::Yellow => Some(33),
+            Self::Cyan => Some(36),
+        }
+    }
+}
+
 /// Whether a terminal would obey the character, or reorder text for it.
 pub fn is_unsafe(character: char) -> bool {
     character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -32,6 +53,24 @@ pub fn fit(line: &str, columns: usize) -> String {
         used < columns
     });
     kept.chain((columns > 0).then_some('…')).collect()
+}
+
+/// Cleans a line and breaks it at spaces, indenting what follows. An id or a URL stays whole.
+pub fn wrap(line: &str, columns: usize) -> Vec<String> {
+    let line = clean(line);
+    let hanging = " ".repeat(line.len() - line.trim_start().len() + 4);
+    let (mut lines, mut current) = (Vec::new(), String::new());
+    for (index, word) in line.split(' ').enumerate() {
+        let would_fit_alone = hanging.len() + word.width() <= columns;
+        if current.width() + 1 + word.width() > columns && !current.trim().is_empty() && would_fit_alone {
+            lines.push(std::mem::replace(&mut current, hanging.clone()).trim_end().to_owned());
+        } else if index > 0 {
+            current.push(' ');
+        }
+        current += word;
+    }
+    lines.push(current);
+    lines
 }
 
 /// Lines with their cells in columns.
@@ -90,6 +129,12 @@ mod tests {
         assert_eq!(fit("abcde", 4), "abc…");
         assert_eq!(fit("日本語", 4), "日…");
         assert_eq!(fit("a", 0), "");
+    }
+
+    #[test]
+    fn prose_wraps_under_itself_and_an_id_stays_whole() {
+        assert_eq!(wrap("  one two three four", 13), ["  one two", "      three", "      four"]);
+        assert_eq!(wrap("id: /subscriptions/s", 13), ["id: /subscriptions/s"]);
     }
 
     #[test]

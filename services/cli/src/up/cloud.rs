@@ -3,9 +3,9 @@
 use std::{fs, net::Ipv4Addr, path::Path};
 
 use anyhow::Context as _;
-use lazuli_arm::{Arm, ArmSettings};
+use lazuli_arm::{Arm, ArmSettings, Azure};
 use lazuli_arm_sim::{Config, Simulator};
-use lazuli_runtime::error_chain;
+use lazuli_runtime::{IdentityFile, error_chain};
 
 use crate::{
     args::Up,
@@ -15,8 +15,8 @@ use crate::{
 const SIMULATED: &str = "simulated";
 
 pub struct Cloud {
-    pub installation: String,
-    pub arm: Arm,
+    pub coordinator: lazuli_coordinator::Settings,
+    pub azure: Azure,
     simulator: Option<Simulator>,
 }
 
@@ -25,14 +25,19 @@ impl Cloud {
     pub fn azure(args: &Up) -> Outcome<Self> {
         let coordinator = lazuli_coordinator::Settings {
             installation: args.installation.clone().unwrap_or_default(),
+            identities: args.identities.clone(),
+            webhook: args.webhook.clone(),
             ..Default::default()
         };
-        let installation =
-            coordinator.check().map(|()| coordinator.installation).map_err(|error| error.to_string());
-        match (installation, Arm::new(&args.arm).map_err(|error| error_chain(&error))) {
-            (Ok(installation), Ok(arm)) => Ok(Self { installation, arm, simulator: None }),
-            (installation, arm) => {
-                let faults = [installation.err(), arm.err()].into_iter().flatten();
+        let identities = IdentityFile::open(&args.identities).map_err(anyhow::Error::from)?;
+        match (coordinator.check(), Azure::new(&args.arm, identities)) {
+            (Ok(()), Ok(azure)) => Ok(Self { coordinator, azure, simulator: None }),
+            (checked, azure) => {
+                let faults = checked
+                    .err()
+                    .map(|error| error.to_string())
+                    .into_iter()
+                    .chain(azure.err().map(|error| error_chain(&error)));
                 let hint = "To try Lazuli without Azure, add --simulate.".to_owned();
                 let details = faults.map(|fault| format!("  {fault}")).chain([hint]);
                 Err(Failure::bad_input("cannot run against Azure:").with_details(details))
@@ -41,7 +46,8 @@ impl Cloud {
     }
 
     /// Takes none of the user's Azure settings, so that no real credential or endpoint can be used.
-    pub async fn simulated(folder: &Path, time_scale: f64) -> anyhow::Result<Self> {
+    pub async fn simulated(folder: &Path, args: &Up) -> anyhow::Result<Self> {
+        let time_scale = args.time_scale;
         let ca_file = folder.join("simulator-ca.pem");
         let state_file = Some(folder.join("simulator.jsonl"));
         let config = Config { time_scale, state_file, ca_out: Some(ca_file.clone()), ..Config::default() };
@@ -50,18 +56,23 @@ impl Cloud {
             tenant_id: Some(SIMULATED.to_owned()),
             client_id: Some(SIMULATED.to_owned()),
             client_secret: Some(SIMULATED.to_owned()),
-            federated_token_file: None,
             authority_host: Some(simulator.endpoint()),
             arm_endpoint: Some(simulator.endpoint()),
             ca_file: Some(ca_file),
+            ..ArmSettings::default()
         };
-        Ok(Self { installation: SIMULATED.to_owned(), arm: Arm::new(&settings)?, simulator: Some(simulator) })
+        let coordinator = lazuli_coordinator::Settings {
+            installation: SIMULATED.to_owned(),
+            webhook: args.webhook.clone(),
+            ..Default::default()
+        };
+        Ok(Self { coordinator, azure: Arm::new(&settings)?.into(), simulator: Some(simulator) })
     }
 
     pub fn description(&self) -> String {
         match &self.simulator {
             Some(simulator) => format!("a SIMULATED Azure at {}; nothing is real", simulator.endpoint()),
-            None => format!("REAL Azure, as installation {}", self.installation),
+            None => format!("REAL Azure, as installation {}", self.coordinator.installation),
         }
     }
 

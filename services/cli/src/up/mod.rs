@@ -39,7 +39,7 @@ pub async fn run(args: &Up, stacks: Vec<Stack>) -> Outcome {
     let outcome = async {
         let cloud = match azure {
             Some(azure) => azure,
-            None => Cloud::simulated(&folder.path, args.time_scale).await?,
+            None => Cloud::simulated(&folder.path, args).await?,
         };
         let nats = NatsSettings { nats_url: server.url() };
         let banner = [

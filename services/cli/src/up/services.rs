@@ -27,9 +27,7 @@ impl Services {
         // A token of their own, so that a signal cannot make their ending look like a crash.
         let context = Context { health: process.health.clone(), ..Context::default() };
         let mut tasks = JoinSet::new();
-        let settings =
-            lazuli_coordinator::Settings { installation: cloud.installation.clone(), ..Default::default() };
-        tasks.spawn(lazuli_coordinator::run(nats.clone(), settings, context.clone()));
+        tasks.spawn(lazuli_coordinator::run(nats.clone(), cloud.coordinator.clone(), context.clone()));
         for service in [
             lazuli_network::service(),
             lazuli_nic::service(),
@@ -39,7 +37,7 @@ impl Services {
             tasks.spawn(lazuli_worker::run(
                 service,
                 nats.clone(),
-                cloud.arm.clone(),
+                cloud.azure.clone(),
                 worker.clone(),
                 context.clone(),
             ));

@@ -1,6 +1,8 @@
 //! What a wait is for, and whether it is over.
 
-use lazuli_api::v1::Stack;
+use std::str::FromStr;
+
+use lazuli_api::{condition, v1::Stack};
 
 use crate::render::title;
 
@@ -10,6 +12,33 @@ pub enum Until {
     /// Ready, after a `reconcile` request has been worked through.
     Reconciled,
     Deleted,
+    /// A condition's type, and whether it should be true.
+    Condition(&'static str, bool),
+}
+
+/// What `wait --for` asks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wish {
+    Condition(Until),
+    Deletion,
+}
+
+impl FromStr for Wish {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, wanted) = match text.to_lowercase().split('=').collect::<Vec<_>>()[..] {
+            ["delete"] => return Ok(Self::Deletion),
+            ["condition", name] | ["condition", name, "true"] => (name.to_owned(), true),
+            ["condition", name, "false"] => (name.to_owned(), false),
+            _ => return Err("must be `condition=TYPE`, `condition=TYPE=False` or `delete`".into()),
+        };
+        match condition::ALL.into_iter().find(|known| known.eq_ignore_ascii_case(&name)) {
+            Some(condition::READY) if wanted => Ok(Self::Condition(Until::Ready)),
+            Some(name) => Ok(Self::Condition(Until::Condition(name, wanted))),
+            None => Err(format!("the conditions are {}", condition::ALL.join(", "))),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -49,6 +78,11 @@ impl Goal {
             (Until::Deleted, Some(_)) => Verdict::Waiting,
             (_, None) if found.is_some() => Verdict::Lost("was replaced by another of the same name"),
             (_, None) => Verdict::Lost("was deleted"),
+            (Until::Condition(name, wanted), Some(stack)) => {
+                let current = stack.condition(name).filter(|it| it.observed_generation == stack.generation());
+                let is_met = current.is_some_and(|it| it.status == if wanted { "True" } else { "False" });
+                if is_met { Verdict::Reached } else { Verdict::Waiting }
+            }
             (_, Some(stack)) if stack.is_deleting() => Verdict::Lost("is being deleted"),
             (Until::Reconciled, Some(stack)) if stack.status.as_ref().is_some_and(|s| s.reconciling) => {
                 Verdict::Waiting

@@ -8,7 +8,7 @@ mod watch;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, future::join_all, stream::FuturesUnordered};
-pub use goal::Until;
+pub use goal::{Until, Wish};
 use lazuli_api::Time;
 use lazuli_bus::Client;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -71,6 +71,9 @@ pub async fn wait(client: &Client, mut watches: Vec<Watch>, limit: Duration) -> 
 async fn conclusion(watch: &mut Watch) -> Vec<String> {
     match watch.view.goal.until {
         Until::Ready | Until::Reconciled => watch.view.when_ready(Time::now()),
+        Until::Condition(name, wanted) => {
+            vec![format!("{}: {name} is {}", watch.view.goal.title(), if wanted { "True" } else { "False" })]
+        }
         Until::Deleted => {
             let left = watch.left().await;
             watch.view.when_deleted(left.as_deref())

@@ -28,7 +28,7 @@ impl View {
     fn headline(&self) -> String {
         let (title, count) = (self.goal.title(), stack::ready_count(&self.stack));
         match self.goal.until {
-            Until::Ready => format!("{title}: {count} items ready"),
+            Until::Ready | Until::Condition(..) => format!("{title}: {count} items ready"),
             Until::Reconciled => format!("{title}: checking Azure, {count} items ready"),
             Until::Deleted => format!("{title}: deleting, {} to go", self.stack.resources().len()),
         }

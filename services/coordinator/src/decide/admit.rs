@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use lazuli_api::{
     ArmId, ErrorCode, FORMAT_VERSION, Graph, Item, ItemKey, Kind, Time,
-    v1::{Error, Problem, Stack, StackRecord},
+    v1::{Error, Farewell, Problem, Stack, StackRecord},
 };
 
 use super::{StackName, Tracked, immutable, tracked::removed_item};
@@ -73,6 +73,7 @@ pub(crate) fn update(current: &Tracked, apply: Apply) -> Result<Option<StackReco
     if !stored.is_deleting() {
         note_removals(current, &stack, &graph, &allow_destroy, &mut record)?;
         record.left.clear();
+        record.restored.retain(|key| graph.index_of(ItemKey(*key)).is_some());
     }
     stack.metadata.get_or_insert_default().generation += 1;
     Ok(Some(StackRecord { stack: Some(stack), ..record }))
@@ -191,6 +192,9 @@ pub(crate) fn check_others<'a>(
     record: &StackRecord,
     users: impl Fn(&ArmId) -> Vec<&'a Tracked>,
 ) -> Result<(), Error> {
+    if record.farewell() != Farewell::Delete {
+        return Ok(());
+    }
     let is_deleting = record.stack.as_ref().is_some_and(Stack::is_deleting);
     let goes =
         |item: &Item| is_deleting || record.removed.iter().any(|removed| removed.id == item.id.as_str());
@@ -208,20 +212,45 @@ pub(crate) fn check_others<'a>(
     Ok(())
 }
 
-/// `None` if the stack is already being deleted.
-pub(crate) fn delete(current: &Tracked, now: Time) -> Result<Option<StackRecord>, Error> {
-    if current.stack().is_deleting() {
+/// A restored stack starts paused, and with nothing to delete. `owned` are paths.
+pub(crate) fn restore(
+    mut apply: Apply,
+    owned: &[String],
+    installation: &str,
+    uid: String,
+    now: Time,
+) -> Result<StackRecord, Error> {
+    let metadata = apply.stack.metadata.get_or_insert_default();
+    (metadata.uid, metadata.generation) = Default::default();
+    apply.stack.spec.get_or_insert_default().paused = true;
+    let is_owned = |item: &&Item| item.kind.is_marked_on_parent() && owned.contains(&item.path);
+    let restored = apply.graph.items.iter().filter(is_owned).map(|item| item.id.key().0).collect();
+    Ok(StackRecord { restored, ..create(apply, installation, uid, now)? })
+}
+
+/// `None` if it already is so.
+pub(crate) fn set_paused(current: &Tracked, paused: bool) -> Option<StackRecord> {
+    let mut record = current.to_record();
+    let stack = record.stack.get_or_insert_default();
+    stack.metadata.get_or_insert_default().generation += 1;
+    (std::mem::replace(&mut stack.spec.get_or_insert_default().paused, paused) != paused).then_some(record)
+}
+
+/// `None` if the stack is already going so. A deletion can become gentler, but never harsher.
+pub(crate) fn delete(current: &Tracked, farewell: Farewell, now: Time) -> Result<Option<StackRecord>, Error> {
+    if current.stack().is_deleting() && farewell <= current.record().farewell() {
         return Ok(None);
     }
     let problems: Vec<Problem> =
         current.graph.items.iter().filter(|item| is_protected(item)).map(protected).collect();
-    if !problems.is_empty() {
+    if !problems.is_empty() && farewell == Farewell::Delete {
         return Err(Error::listing(ErrorCode::Protected, problems));
     }
     let mut record = current.to_record();
     let metadata = record.stack.get_or_insert_default().metadata.get_or_insert_default();
-    metadata.deletion_timestamp = Some(now.timestamp());
+    metadata.deletion_timestamp.get_or_insert(now.timestamp());
     metadata.generation += 1;
+    record.set_farewell(farewell);
     record.awaited.clear();
     record.left.clear();
     Ok(Some(record))

@@ -84,6 +84,21 @@ impl Claims {
         }
     }
 
+    /// All that bears on one stack, as it is and as it would be, for a plan to try out.
+    pub fn excerpt(&self, stack: &Tracked) -> Self {
+        let before = self.used_by.get(&stack.name()).cloned().unwrap_or_default();
+        let keys: HashSet<ItemKey> = uses(stack).into_keys().chain(before.iter().copied()).collect();
+        Self {
+            grants: keys.iter().filter_map(|key| Some((*key, self.grants.get(key)?.clone()))).collect(),
+            users: keys.iter().filter_map(|key| Some((*key, self.users.get(key)?.clone()))).collect(),
+            used_by: HashMap::from([(stack.name(), before)]),
+        }
+    }
+
+    pub fn users(&self, key: ItemKey) -> impl Iterator<Item = &StackName> {
+        self.users.get(&key).into_iter().flat_map(BTreeMap::keys)
+    }
+
     pub fn other_holder(&self, key: ItemKey, asking: &StackName) -> Option<&StackName> {
         self.grants.get(&key).filter(|holder| *holder != asking)
     }

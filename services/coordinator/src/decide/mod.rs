@@ -1,12 +1,16 @@
 //! The coordinator's decisions, as functions of stored state, events and the time.
 
 pub(crate) mod admit;
+pub(crate) mod announcement;
 mod claims;
 mod displacement;
 mod fold;
+pub(crate) mod history;
 mod immutable;
+pub(crate) mod import;
 mod plan;
 mod pools;
+mod rehearsal;
 mod removal;
 #[cfg(test)]
 mod tests;
@@ -16,5 +20,6 @@ mod view;
 pub(crate) use claims::{Claims, Use};
 pub(crate) use fold::conditions;
 pub(crate) use plan::{Plan, plan};
+pub(crate) use rehearsal::Rehearsal;
 pub(crate) use tracked::{StackName, Tracked};
 pub(crate) use view::View;

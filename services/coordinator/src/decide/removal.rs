@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use lazuli_api::{
     ItemKey, Kind, Reason,
-    v1::{Cause, Goal, Inputs, Phase, Standing},
+    v1::{Cause, Farewell, Goal, Inputs, Phase, Standing},
 };
 
 use super::{
@@ -91,12 +91,20 @@ pub(super) fn plan<'a>(
             }
             None => unready.or(earlier).or(stack),
         };
-        let wait = planner.stack.stack().is_paused().then_some(Wait::Paused).or(wait);
+        let is_abandoned = planner.stack.record().farewell() == Farewell::Abandon;
+        let wait =
+            planner.stack.stack().is_paused().then_some(Wait::Paused).or(wait).filter(|_| !is_abandoned);
+        let goal = match cause {
+            _ if is_abandoned => Goal::Forget,
+            Some(_) => Goal::Release,
+            None => Goal::Delete,
+        };
         let inputs = Inputs {
             may_hold_ours: removal.kind == Kind::Subnet && users_remain,
             stack_uid: planner.stack.stack().uid().to_owned(),
             id: removal.id.to_string(),
-            goal: if cause.is_some() { Goal::Release } else { Goal::Delete }.into(),
+            goal: goal.into(),
+            was_ours: planner.stack.record().restored.contains(&removal.id.key().0),
             owner: planner.stack.owner(),
             rules: Some(removal.rules.clone()),
             granted_to: planner.granted_to(removal.id.key(), &removal.rules),
@@ -110,6 +118,9 @@ pub(super) fn plan<'a>(
 /// `cluster` is the report on a pool's cluster, if that is being removed too.
 fn reason_to_stay(planner: &Planner, removal: &Removal, cluster: Option<&Standing>) -> Option<Cause> {
     let stay = |reason: Reason, message: String| Some(Cause { reason: reason.to_string(), message });
+    if planner.stack.record().farewell() != Farewell::Delete {
+        return stay(Reason::Orphaned, "the stack was deleted with `orphan`".into());
+    }
     if !removal.rules.delete {
         return stay(Reason::Retained, "its managementPolicies do not allow Delete".into());
     }

@@ -128,6 +128,12 @@ impl Tracked {
         is_news
     }
 
+    /// Makes every report one on earlier inputs, except those that have ended a removal.
+    pub fn doubt_reports(&mut self) {
+        let open = self.reports.values_mut().filter(|(standing, _)| !standing.is_finished());
+        open.for_each(|(standing, _)| standing.version = None);
+    }
+
     /// Whichever assignment it speaks for.
     pub fn last_report(&self, key: ItemKey) -> Option<&Standing> {
         self.reports.get(&key).map(|(standing, _)| standing)

@@ -99,6 +99,7 @@ impl View<'_> {
         }
         if let Some(standing) = self.progress.standing() {
             status.phase = standing.phase().name().to_owned();
+            status.phase_time = standing.phase_since.map(|since| Time(since).timestamp());
             status.operation_start_time = standing.since.map(|since| Time(since).timestamp());
         }
         status

@@ -1,8 +1,11 @@
 //! Answers on `lazuli.api`.
 
 use lazuli_api::{
-    ErrorCode, Format,
-    v1::{Error, ListReply, ListRequest, Stack, StackReply, StackRequest, StackStatus},
+    ALL_NAMESPACES, ErrorCode, FORMAT_VERSION, Format,
+    v1::{
+        Error, ExportReply, ExportedStack, ListReply, ListRequest, Stack, StackReply, StackRequest,
+        StackStatus,
+    },
 };
 use lazuli_bus::{Bus, Incoming, Outgoing, subject};
 use lazuli_runtime::error_chain;
@@ -10,10 +13,10 @@ use prost::{Message, Name};
 use tracing::Instrument;
 
 use super::{
-    Coordinator,
+    Coordinator, Entry,
     request::{self, Failed},
 };
-use crate::decide::{StackName, admit, plan};
+use crate::decide::{StackName, admit, history, plan};
 
 /// Room for headers and for what surrounds a list.
 const ENVELOPE_BYTES: usize = 16 * 1024;
@@ -49,7 +52,13 @@ impl Coordinator {
         // A replica that was frozen leaves the answer to its successor.
         self.term.check()?;
         let answering = async {
-            let (error, broken) = match self.serve_request(request).await {
+            let (began, served) = (tokio::time::Instant::now(), self.serve_request(request).await);
+            let code = served
+                .as_ref()
+                .err()
+                .map(|failed| if let Failed::Refused(error) = failed { &error.code } else { "Unavailable" });
+            self.discovery.count(subject::verb_and_namespace(&request.subject).0, began.elapsed(), code);
+            let (error, broken) = match served {
                 Ok(()) => return Ok(()),
                 Err(Failed::Refused(error)) => (error, None),
                 Err(Failed::Broken(cause)) => {
@@ -70,17 +79,36 @@ impl Coordinator {
         let format = request.format();
         match subject::verb_and_namespace(&request.subject).0 {
             "get" => {
-                let StackRequest { name, namespace, uid, generation, page_token } = request::read(request)?;
+                let StackRequest { name, namespace, uid, generation, page_token, .. } =
+                    request::read(request)?;
                 let name = request::stack_name(request, &namespace, &name)?;
-                let reply = self.page(&name, &page_token, format)?;
+                let reply = self.page(&name, &page_token, format, true)?;
                 admit::check_preconditions(reply.stack.as_ref(), &uid, generation)?;
                 self.reply(request, &reply).await;
             }
             "list" => {
-                let ListRequest { namespace, page_token } = request::read(request)?;
-                self.reply(request, &self.list(request::namespace(request, &namespace)?, page_token, format))
-                    .await;
+                let summary = |entry: &Entry| {
+                    let status = StackStatus { left: Vec::new(), ..entry.status.clone() };
+                    Stack { status: Some(status), ..entry.tracked.stack().clone() }
+                };
+                let (stacks, next_page_token) = self.list(request, summary)?;
+                self.reply(request, &ListReply { stacks, next_page_token, error: None }).await;
             }
+            "export" => {
+                let (stacks, next_page_token) = self.list(request, exported)?;
+                let installation = self.installation.clone();
+                let reply = ExportReply {
+                    format_version: FORMAT_VERSION,
+                    installation,
+                    stacks,
+                    next_page_token,
+                    error: None,
+                };
+                self.reply(request, &reply).await;
+            }
+            "plan" => self.forward_plan(request)?,
+            "import" => self.forward_import(request)?,
+            "doctor" => self.forward_doctor(request)?,
             "kubeconfig" => self.forward_kubeconfig(request)?,
             _ => {
                 let (name, change) = request::read_change(request).1?;
@@ -90,7 +118,7 @@ impl Coordinator {
                 self.settle_all().await?;
                 // A deletion may have ended already.
                 let reply = self
-                    .page(&name, "", format)
+                    .page(&name, "", format, false)
                     .unwrap_or(StackReply { stack: stored, ..StackReply::default() });
                 self.reply(request, &StackReply { changed, ..reply }).await;
             }
@@ -105,7 +133,13 @@ impl Coordinator {
     }
 
     /// The first page has the spec and as many resources as fit. Later ones have only resources.
-    fn page(&self, name: &StackName, token: &str, format: Format) -> Result<StackReply, Error> {
+    fn page(
+        &self,
+        name: &StackName,
+        token: &str,
+        format: Format,
+        with_history: bool,
+    ) -> Result<StackReply, Error> {
         let entry = self.find(name)?.ok_or_else(|| admit::not_found(name))?;
         let bad_token =
             |_| Error::new(ErrorCode::Invalid, format!("{token:?} is not a pageToken that `get` gave"));
@@ -121,6 +155,10 @@ impl Coordinator {
         status.left.retain(|left| room.take(left));
 
         let (plan, now) = (plan(&entry.tracked, &self.claims), lazuli_runtime::now());
+        if with_history && skipped.is_none() {
+            status.history = history::recent(entry.tracked.record(), &plan.views);
+            status.history.retain(|entry| room.take(entry));
+        }
         let mut views = plan
             .views
             .iter()
@@ -140,21 +178,42 @@ impl Coordinator {
         Ok(StackReply { stack: Some(stack), next_page_token: next, ..StackReply::default() })
     }
 
-    /// A page token is the name to start at.
-    fn list(&self, namespace: String, token: String, format: Format) -> ListReply {
-        let (mut room, mut reply) = (Room::new(&self.bus, format), ListReply::default());
-        let first = StackName { namespace, name: token };
+    /// A page of stacks, and the next one's token, which is the name to start at.
+    fn list<M: Message + Name>(
+        &self,
+        request: &Incoming,
+        view: impl Fn(&Entry) -> M,
+    ) -> Result<(Vec<M>, Option<String>), Error> {
+        let ListRequest { namespace, page_token } = request::read(request)?;
+        let is_all =
+            subject::verb_and_namespace(&request.subject).1 == ALL_NAMESPACES && namespace.is_empty();
+        let first = match page_token.split_once('.').unwrap_or_default() {
+            (namespace, name) if is_all => StackName { namespace: namespace.into(), name: name.into() },
+            _ => StackName { namespace: request::namespace(request, &namespace)?, name: page_token },
+        };
+        let (mut room, mut page) = (Room::new(&self.bus, request.format()), Vec::new());
         for (name, entry) in
-            self.stacks.range(&first..).take_while(|(name, _)| name.namespace == first.namespace)
+            self.stacks.range(&first..).take_while(|(name, _)| is_all || name.namespace == first.namespace)
         {
-            let status = StackStatus { left: Vec::new(), ..entry.status.clone() };
-            let stack = Stack { status: Some(status), ..entry.tracked.stack().clone() };
-            if !room.take(&stack) && !reply.stacks.is_empty() {
-                reply.next_page_token = Some(name.name.clone());
-                break;
+            let stack = view(entry);
+            if !room.take(&stack) && !page.is_empty() {
+                return Ok((page, Some(if is_all { name.key() } else { name.name.clone() })));
             }
-            reply.stacks.push(stack);
+            page.push(stack);
         }
-        reply
+        Ok((page, None))
+    }
+}
+
+fn exported(entry: &Entry) -> ExportedStack {
+    let stack = &entry.tracked;
+    let declared = stack.graph.items.iter().map(|item| (&item.path, &item.id, item.kind));
+    let all = declared.chain(stack.removals.iter().map(|removal| (&removal.path, &removal.id, removal.kind)));
+    let is_ours =
+        |key| stack.last_report(key).map_or(stack.record().restored.contains(&key.0), |report| report.owned);
+    let owned = all.filter(|(_, id, kind)| kind.is_marked_on_parent() && is_ours(id.key()));
+    ExportedStack {
+        stack: Some(stack.stack().clone()),
+        owned: owned.map(|(path, ..)| path.clone()).collect(),
     }
 }

@@ -7,10 +7,10 @@ use std::{
 
 use lazuli_api::v1::{Assignment, StackRecord, SummaryRecord};
 use lazuli_bus::{Bucket, Bus, Follower, Revision, Stream, Term, decode_stored, subject};
-use lazuli_runtime::BadSetting;
+use lazuli_runtime::{BadSetting, IdentityFile};
 use tokio::sync::Semaphore;
 
-use super::{Coordinator, Entry, Positions, events::Events, settle::summary_key};
+use super::{Coordinator, Entry, Positions, discovery::Discovery, events::Events, settle::summary_key};
 use crate::decide::Claims;
 
 const MAX_FORWARDS: usize = 256;
@@ -20,11 +20,14 @@ pub(super) async fn load(
     bus: Bus,
     term: Term,
     installation: String,
+    identities: IdentityFile,
 ) -> anyhow::Result<(Coordinator, Follower, Events)> {
     let mut coordinator = Coordinator {
         bus: bus.clone(),
         term,
         installation,
+        identities,
+        discovery: Discovery::new(),
         stacks: BTreeMap::new(),
         by_uid: HashMap::new(),
         unreadable: HashMap::new(),

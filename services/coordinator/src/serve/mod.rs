@@ -1,7 +1,12 @@
 //! One term of the active coordinator: a single loop that takes requests and reports.
 
 mod answer;
+mod change;
+mod discovery;
 mod events;
+mod forward;
+mod hints;
+mod inquiries;
 mod kubeconfig;
 mod liveness;
 mod load;
@@ -19,6 +24,7 @@ use lazuli_api::{
     v1::{Report, StackStatus, SummaryRecord},
 };
 use lazuli_bus::{Bus, Incoming, Revision, Stream, Term, decode_stored, subject};
+use lazuli_runtime::IdentityFile;
 use tokio::sync::Semaphore;
 
 use crate::decide::{Claims, StackName, Tracked};
@@ -33,6 +39,8 @@ struct Coordinator {
     bus: Bus,
     term: Term,
     installation: String,
+    identities: IdentityFile,
+    discovery: discovery::Discovery,
     stacks: BTreeMap<StackName, Entry>,
     by_uid: HashMap<String, StackName>,
     /// The keys of stack records that this version cannot read, and so leaves alone, with the cause.
@@ -70,10 +78,16 @@ struct Entry {
     announced: HashMap<ItemKey, u64>,
 }
 
-pub(crate) async fn serve(bus: Bus, term: Term, installation: String) -> anyhow::Result<()> {
+pub(crate) async fn serve(
+    bus: Bus,
+    term: Term,
+    installation: String,
+    identities: IdentityFile,
+) -> anyhow::Result<()> {
     let ending = term.ending.clone();
     let starting = async {
-        let (mut coordinator, reports, mut events) = load::load(bus.clone(), term, installation).await?;
+        let (mut coordinator, reports, mut events) =
+            load::load(bus.clone(), term, installation, identities).await?;
         // An event that the last term may have half applied goes before any new request.
         while let Some(event) = events.follower.next_stored().await {
             coordinator.take_event(&mut events, &event).await?;
@@ -84,6 +98,8 @@ pub(crate) async fn serve(bus: Bus, term: Term, installation: String) -> anyhow:
     let (mut coordinator, mut reports, mut events) = started?;
     // In no queue group, where a frozen predecessor would swallow its share of the requests.
     let mut requests = bus.subscribe(subject::API_ALL, None).await?;
+    let mut announcements = bus.subscribe(subject::AZURE_EVENTS, None).await?;
+    let mut searches = bus.subscribe(discovery::SUBJECTS, None).await?;
     let mut liveness = liveness::Liveness::watch(&bus);
     let mut purges = events::purge_timer();
 
@@ -107,10 +123,19 @@ pub(crate) async fn serve(bus: Bus, term: Term, installation: String) -> anyhow:
             }
             event = events.follower.next() => coordinator.take_event(&mut events, &event).await?,
             report = reports.next() => coordinator.take_report(&report).await?,
+            Some(message) = announcements.next() => coordinator.take_announcement(&message).await,
+            Some(search) = searches.next() => {
+                if let Some(reply) = coordinator.discovery.answer(&search) {
+                    answer::send(&bus, reply).await;
+                }
+            }
         }
         // Whatever has won above, the others are not starved.
         if let Some(event) = events.follower.next().now_or_never() {
             coordinator.take_event(&mut events, &event).await?;
+        }
+        if let Some(Some(message)) = announcements.next().now_or_never() {
+            coordinator.take_announcement(&message).await;
         }
         for _ in 0..MAX_REPORT_BATCH {
             let Some(report) = tokio::task::unconstrained(reports.next()).now_or_never() else { break };

@@ -1,19 +1,32 @@
-//! Reads a request, and carries out those that change a stack.
+//! Reads requests.
 
+use lazuli_api::Document;
 use lazuli_api::{
-    ErrorCode, Format, MAX_INSTALLATION_ITEMS, check, is_dns_label,
-    v1::{ApplyRequest, Error, EventPosition, Problem, StackRecord, StackRequest},
+    ErrorCode, Graph, check, is_dns_label,
+    v1::{ApplyRequest, Error, Farewell, Problem, RestoreRequest, Stack, StackRequest},
 };
-use lazuli_bus::{Bucket, BusError, Incoming, subject};
+use lazuli_bus::{Incoming, subject};
 use lazuli_runtime::trace;
 use prost::{Message, Name};
 use tracing::Span;
 
-use super::{Coordinator, Entry};
-use crate::decide::{
-    StackName, Tracked, Use,
-    admit::{self, Apply},
-};
+use crate::decide::{StackName, admit::Apply};
+
+pub(super) const VERBS: [&str; 13] = [
+    "apply",
+    "plan",
+    "get",
+    "list",
+    "delete",
+    "reconcile",
+    "pause",
+    "resume",
+    "kubeconfig",
+    "import",
+    "export",
+    "restore",
+    "doctor",
+];
 
 /// Why a request did not go through.
 pub(super) enum Failed {
@@ -25,8 +38,21 @@ pub(super) enum Failed {
 
 pub(super) enum Change {
     Apply(Box<Apply>),
-    Delete(StackRequest),
-    Reconcile(StackRequest),
+    Restore {
+        apply: Box<Apply>,
+        owned: Vec<String>,
+        installation: String,
+    },
+    /// With the request's preconditions.
+    Steer(Steer, StackRequest),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Steer {
+    Delete(Farewell),
+    Reconcile,
+    Pause,
+    Resume,
 }
 
 impl From<Error> for Failed {
@@ -44,9 +70,7 @@ impl From<anyhow::Error> for Failed {
 /// The span of a request or an event, in its publisher's trace.
 pub(super) fn span(message: &Incoming) -> Span {
     let (verb, _) = subject::verb_and_namespace(&message.subject);
-    let verb = ["apply", "delete", "reconcile", "get", "list", "kubeconfig"]
-        .into_iter()
-        .find(|known| *known == verb);
+    let verb = VERBS.into_iter().find(|known| *known == verb);
     let span = tracing::info_span!(parent: None, "request", otel.name = verb.unwrap_or("unknown"), otel.kind = "server");
     trace::continued(span, message.traceparent())
 }
@@ -85,132 +109,94 @@ pub(super) fn stack_name(message: &Incoming, in_body: &str, name: &str) -> Resul
 
 /// The name of the stack, as far as it can be read, and the change that is asked of it.
 pub(super) fn read_change(message: &Incoming) -> (String, Result<(StackName, Change), Error>) {
-    let change = match subject::verb_and_namespace(&message.subject).0 {
-        "apply" => return read_apply(message),
-        "delete" => Change::Delete,
-        "reconcile" => Change::Reconcile,
-        verb => {
+    let verb = subject::verb_and_namespace(&message.subject).0;
+    match verb {
+        "apply" => {
+            let (name, apply) = read_apply(message);
+            return (name, apply.map(|(name, apply)| (name, Change::Apply(Box::new(apply)))));
+        }
+        "restore" => return read_restore(message),
+        "delete" | "reconcile" | "pause" | "resume" => {}
+        _ => {
             return (
                 String::new(),
                 Err(Error::new(ErrorCode::Invalid, format!("there is no verb {verb:?} here"))),
             );
         }
-    };
+    }
     let document = message.format().read_request::<StackRequest>(&message.payload);
     let name = document.message.name.clone();
-    let named = |request: StackRequest| {
-        Ok((stack_name(message, &request.namespace, &request.name)?, change(request)))
+    let steered = |request: StackRequest| {
+        let steer = match (verb, request.orphan, request.abandon) {
+            ("delete", false, false) => Steer::Delete(Farewell::Delete),
+            ("delete", true, false) => Steer::Delete(Farewell::Orphan),
+            ("delete", false, true) => Steer::Delete(Farewell::Abandon),
+            ("reconcile", false, false) => Steer::Reconcile,
+            ("pause", false, false) => Steer::Pause,
+            ("resume", false, false) => Steer::Resume,
+            _ => {
+                return Err(Error::new(
+                    ErrorCode::Invalid,
+                    "`orphan` or `abandon` goes with `delete`, and not both",
+                ));
+            }
+        };
+        Ok((stack_name(message, &request.namespace, &request.name)?, Change::Steer(steer, request)))
     };
-    (name, document.accept().and_then(named))
+    (name, document.accept().and_then(steered))
 }
 
-fn read_apply(message: &Incoming) -> (String, Result<(StackName, Change), Error>) {
-    let mut document = message.format().read_request::<ApplyRequest>(&message.payload);
-    let name = document.message.stack.as_ref().map(|stack| stack.name().to_owned()).unwrap_or_default();
+pub(super) fn read_apply(message: &Incoming) -> (String, Result<(StackName, Apply), Error>) {
+    let (name, read) = read_manifest(message, "stack", |request: &mut ApplyRequest| &mut request.stack);
+    let apply = |(request, stack, graph): (ApplyRequest, Stack, Graph)| {
+        (StackName::of(&stack), Apply { stack, graph, allow_destroy: request.allow_destroy })
+    };
+    (name, read.map(apply))
+}
+
+fn read_restore(message: &Incoming) -> (String, Result<(StackName, Change), Error>) {
+    let (name, read) = read_manifest(message, "exported.stack", |request: &mut RestoreRequest| {
+        &mut request.exported.get_or_insert_default().stack
+    });
+    let restore =
+        |(RestoreRequest { installation, exported }, stack, graph): (RestoreRequest, Stack, Graph)| {
+            let (name, owned) = (StackName::of(&stack), exported.unwrap_or_default().owned);
+            (
+                name,
+                Change::Restore {
+                    apply: Box::new(Apply { stack, graph, allow_destroy: Vec::new() }),
+                    owned,
+                    installation,
+                },
+            )
+        };
+    (name, read.map(restore))
+}
+
+/// Reads a request that has a manifest at `field`, and takes that out of it, valid and in its namespace.
+fn read_manifest<M: Message + Name + Default>(
+    message: &Incoming,
+    field: &str,
+    manifest: fn(&mut M) -> &mut Option<Stack>,
+) -> (String, Result<(M, Stack, Graph), Error>) {
+    let mut document: Document<M> = message.format().read_request(&message.payload);
+    let mut stack = manifest(&mut document.message).take();
+    let name = stack.as_ref().map(|stack| stack.name().to_owned()).unwrap_or_default();
     let missing = || Err((ErrorCode::Invalid, vec![Problem::new("", "required")]));
-    let graph = match document.message.stack.as_mut().map_or_else(missing, check) {
+    let graph = match stack.as_mut().map_or_else(missing, check) {
         Ok(graph) => graph,
         Err((ErrorCode::TooLarge, problems)) => {
             return (name, Err(Error::listing(ErrorCode::TooLarge, problems)));
         }
         Err((_, problems)) => {
-            document.add_problems("stack", problems);
-            lazuli_api::Graph::default()
+            document.add_problems(field, problems);
+            Graph::default()
         }
     };
-    let change = document.accept().and_then(|ApplyRequest { stack, allow_destroy }| {
+    let read = document.accept().and_then(|request| {
         let mut stack = stack.unwrap_or_default();
         stack.metadata.get_or_insert_default().namespace = namespace(message, stack.namespace())?;
-        Ok((StackName::of(&stack), Change::Apply(Box::new(Apply { stack, graph, allow_destroy }))))
+        Ok((request, stack, graph))
     });
-    (name, change)
-}
-
-impl Coordinator {
-    /// `None` if there is no such stack.
-    pub(super) fn find(&self, name: &StackName) -> Result<Option<&Entry>, Error> {
-        match self.unreadable.get(&name.key()) {
-            Some(cause) => Err(Error::new(
-                ErrorCode::Unavailable,
-                format!("the record of {name} cannot be read: {cause}"),
-            )),
-            None => Ok(self.stacks.get(name)),
-        }
-    }
-
-    /// Says whether anything changed. `event` is set for a message of `lazuli.event`.
-    pub(super) async fn change(
-        &mut self,
-        name: &StackName,
-        change: Change,
-        format: Format,
-        event: Option<EventPosition>,
-    ) -> Result<bool, Failed> {
-        let current = self.find(name)?.map(|entry| &entry.tracked);
-        if event.is_some() && current.is_some_and(|current| current.record().last_event == event) {
-            return Ok(false);
-        }
-        if let Change::Apply(apply) = &change
-            && self.items + apply.graph.items.len()
-                > MAX_INSTALLATION_ITEMS + current.map_or(0, Tracked::size)
-        {
-            let message = format!("an installation may have {MAX_INSTALLATION_ITEMS} items in all");
-            return Err(Error::new(ErrorCode::TooLarge, message).into());
-        }
-        let is_apply = matches!(change, Change::Apply(_));
-        let record = match (change, current) {
-            (Change::Apply(apply), None) => Some(admit::create(
-                *apply,
-                &self.installation,
-                lazuli_runtime::unique_id(),
-                lazuli_runtime::now(),
-            )?),
-            (Change::Apply(apply), Some(current)) => admit::update(current, *apply)?,
-            (Change::Delete(_) | Change::Reconcile(_), None) => return Err(admit::not_found(name).into()),
-            (Change::Delete(request), Some(current)) => {
-                admit::check_preconditions(Some(current.stack()), &request.uid, request.generation)?;
-                admit::delete(current, lazuli_runtime::now())?
-            }
-            (Change::Reconcile(request), Some(current)) => {
-                admit::check_preconditions(Some(current.stack()), &request.uid, request.generation)?;
-                Some(admit::reconcile(current))
-            }
-        };
-        let Some(mut record) = record else { return Ok(false) };
-        if let Some(current) = current {
-            admit::check_others(current, &record, |id| {
-                let users = self.claims.other_users(id.key(), name, Use::Lasting);
-                users.into_iter().filter_map(|user| Some(&self.stacks.get(user)?.tracked)).collect()
-            })?;
-        }
-        record.last_event = event.or(record.last_event);
-        record.traceparent = trace::current().unwrap_or_default();
-        if is_apply {
-            record.protobuf = format == Format::Protobuf;
-        }
-        match self.store(name, record).await {
-            Err(error) if matches!(error.downcast_ref(), Some(BusError::TooLarge { .. })) => {
-                Err(Error::new(ErrorCode::TooLarge, format!("the stack cannot be stored: {error}")).into())
-            }
-            stored => Ok(stored.map(|()| true)?),
-        }
-    }
-
-    /// Memory follows the store, never the other way round.
-    pub(super) async fn store(&mut self, name: &StackName, record: StackRecord) -> anyhow::Result<()> {
-        self.term.check()?;
-        let expected = self.stacks.get(name).map(|entry| entry.revision).unwrap_or_default();
-        let revision = self.bus.put(Bucket::Stacks, &name.key(), &record, expected).await?;
-        let entry = self.stacks.entry(name.clone()).or_default();
-        entry.revision = revision;
-        self.items -= entry.tracked.size();
-        entry.tracked.set_record(record);
-        self.items += entry.tracked.size();
-        self.by_uid.insert(entry.tracked.stack().uid().to_owned(), name.clone());
-        let affected = self.claims.update(name, Some(&entry.tracked));
-        self.claims.grant(&entry.tracked);
-        self.unsettled
-            .extend(affected.into_iter().chain([name.clone()]).map(|name| (name, trace::current())));
-        Ok(())
-    }
+    (name, read)
 }

@@ -114,6 +114,13 @@ impl Outcome {
             ready_items: count(open().filter(|view| view.progress.is_ready()).count()),
             total_items: count(open().count()),
             reconciling: open().any(|view| view.progress.standing().is_some_and(|s| s.nudge < record.nudge)),
+            trace_id: record.traceparent.split('-').nth(1).unwrap_or_default().to_owned(),
+            unavailable_services: (down
+                .iter()
+                .filter(|service| open().any(|view| view.kind.service() == **service)))
+            .map(|service| service.program().to_owned())
+            .collect(),
+            history: Vec::new(),
         };
         let resources = open().map(|view| {
             let resource = view.status(down, now);

@@ -19,6 +19,7 @@ pub(super) struct Common<'a> {
     pub depends_on: &'a [String],
     pub ignore: &'a [String],
     pub extra_properties: Option<&'a Struct>,
+    pub identity: &'a str,
 }
 
 macro_rules! common {
@@ -34,6 +35,7 @@ macro_rules! common {
                     depends_on: &item.depends_on,
                     ignore: &item.ignore,
                     extra_properties: item.extra_properties.as_ref(),
+                    identity: &item.identity,
                 }
             }
         }
@@ -53,7 +55,7 @@ common!(
 );
 
 impl Common<'_> {
-    pub fn rules(&self, stack_policies: &[String]) -> Rules {
+    pub fn rules(&self, stack_policies: &[String], inherited_identity: &str) -> Rules {
         let policies =
             if self.management_policies.is_empty() { stack_policies } else { self.management_policies };
         let allows =
@@ -65,6 +67,7 @@ impl Common<'_> {
             update: allows("Update"),
             delete: allows("Delete"),
             ignore: self.ignore.to_vec(),
+            identity: if self.identity.is_empty() { inherited_identity } else { self.identity }.to_owned(),
         }
     }
 }

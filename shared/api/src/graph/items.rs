@@ -86,12 +86,13 @@ impl List<'_> {
             tags.retain(|other, _| !other.eq_ignore_ascii_case(key));
             tags.insert(key.clone(), value.clone());
         }
+        let identity = place.parent.map_or(&self.stack.identity, |parent| &self.items[parent].rules.identity);
         self.items.push(Item {
             path: place.path,
             field: place.field,
             id: place.id,
             kind,
-            rules: common.rules(&self.stack.management_policies),
+            rules: common.rules(&self.stack.management_policies, identity),
             protect: common.protect,
             tags,
             extra_properties: common.extra_properties.cloned(),

@@ -162,6 +162,21 @@ fn read_stacks(
     Ok(if problems.is_empty() { Ok(stacks) } else { Err(problems) })
 }
 
+/// Reads a YAML or JSON file that holds one message.
+pub(crate) fn read_settings<M: Message + Name + Default>(bytes: &[u8]) -> Document<M> {
+    let parse = |text: String| json::parse(&text).or_else(|_| yaml::parse(&text));
+    let mut nodes = match text::decode(bytes).and_then(parse) {
+        Ok(nodes) => nodes,
+        Err(problem) => return Document::unreadable(problem),
+    };
+    nodes.retain(|node| !matches!(node.content, Content::Null));
+    match &nodes[..] {
+        [] => Document::unreadable(Problem::new("", "the file is empty")),
+        [node] => bind::bind(node),
+        [_, second, ..] => Document::unreadable(second.at.problem("the file may hold one document")),
+    }
+}
+
 /// Reads one JSON message. An empty payload is an empty message.
 pub(crate) fn read_json<M: Message + Name + Default>(bytes: &[u8]) -> Document<M> {
     match text::decode(bytes)

@@ -156,7 +156,11 @@ fn input_past_the_limits_is_refused() {
 #[test]
 fn a_request_survives_both_forms_and_unknown_fields_do_not() {
     let stack = one(edited("mode: User", "mode: User, extraProperties: {maxPods: 30, a: {b: [true, '7']}}"));
-    let request = ApplyRequest { stack: Some(stack), allow_destroy: vec!["virtualNetworks/old".into()] };
+    let request = ApplyRequest {
+        stack: Some(stack),
+        allow_destroy: vec!["virtualNetworks/old".into()],
+        ..Default::default()
+    };
     for format in [Format::Json, Format::Protobuf] {
         assert_eq!(format.read_request::<ApplyRequest>(&format.encode(&request)).accept().unwrap(), request);
         assert_eq!(format.decode::<ApplyRequest>(&format.encode(&request)).unwrap(), request);

@@ -1,5 +1,6 @@
 //! The descriptors of `proto/`, which drive reading and writing JSON and YAML.
 
+mod json_schema;
 #[cfg(test)]
 mod reference;
 
@@ -9,6 +10,7 @@ use prost::{Message, Name};
 use prost_reflect::{DescriptorPool, DynamicMessage, FieldDescriptor, MessageDescriptor};
 use prost_types::FileDescriptorProto;
 
+pub use self::json_schema::json_schema;
 use crate::v1::FieldRules;
 
 /// The fields that items have in common are numbered from here.
@@ -48,7 +50,7 @@ pub(crate) fn rules(field: &FieldDescriptor) -> &'static FieldRules {
 }
 
 /// The comment on a field of the manifest, on one line.
-pub fn description(field: &FieldDescriptor) -> String {
+pub(crate) fn description(field: &FieldDescriptor) -> String {
     static FILE: LazyLock<FileDescriptorProto> = LazyLock::new(|| {
         let bytes: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/manifest.bin"));
         FileDescriptorProto::decode(bytes).unwrap_or_default()

@@ -21,6 +21,7 @@ pub(super) fn stack(scope: &mut Scope, spec: &StackSpec) {
     scope.name("resourceGroup", &spec.resource_group, &names::GROUP);
     scope.name("location", &spec.location, &names::LOCATION);
     policies(scope, &spec.management_policies);
+    scope.optional("identity", &spec.identity, &names::DNS_LABEL);
     tags(scope, &spec.tags);
     if spec.tags.len() > MAX_TAGS {
         scope.report("tags", format!("{} tags; Azure leaves room for {MAX_TAGS}", spec.tags.len()));

@@ -4,6 +4,7 @@ mod cluster;
 mod cluster_network;
 mod common;
 mod dns;
+mod identities;
 mod interface;
 mod names;
 mod network;
@@ -14,6 +15,7 @@ mod tests;
 
 use std::{collections::HashMap, fmt::Display};
 
+pub(crate) use identities::identities;
 pub use names::is_dns_label;
 pub(crate) use names::is_domain;
 

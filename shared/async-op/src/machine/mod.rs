@@ -6,6 +6,7 @@
 
 mod apply;
 mod operation;
+mod rehearsal;
 mod remove;
 mod resync;
 mod retry;
@@ -22,6 +23,7 @@ use lazuli_api::{
 use lazuli_arm::{ArmError, ErrorClass, Precondition, Response, WriteKind};
 use serde_json::Value;
 
+pub(crate) use self::rehearsal::Foresight;
 use crate::{Declaration, Description, Failure, Found, InvalidItem, Item};
 
 /// How long after a write of unknown outcome the resource may still appear.
@@ -95,6 +97,9 @@ pub struct Machine {
     item: Item,
     pace: Pace,
     nudge: u32,
+    hints: u32,
+    /// Azure has announced a change since the resource was last read.
+    is_hinted: bool,
     resync: Duration,
     /// With `standing` kept beside it.
     record: OperationRecord,
@@ -120,12 +125,15 @@ impl Machine {
         now: Time,
     ) -> Result<Self, InvalidItem> {
         let item = Item::try_from(assignment.inputs.clone().unwrap_or_default())?;
-        let standing = record.standing.take().unwrap_or_default();
+        let fresh = || Standing { owned: item.inputs.was_ours, ..Standing::default() };
+        let standing = record.standing.take().unwrap_or_else(fresh);
         let mut machine = Self {
             jitter: fastrand::Rng::with_seed(item.id.key().0 ^ now.0.unsigned_abs()),
             item,
             pace: assignment.pace(),
             nudge: standing.nudge,
+            hints: 0,
+            is_hinted: false,
             resync,
             record,
             standing,
@@ -160,7 +168,13 @@ impl Machine {
         let is_nudged = assignment.nudge > self.nudge;
         if is_new {
             self.standing.version = assignment.version;
+            let before = self.standing.phase();
             self.start_version(now);
+            self.note_phase(before, now);
+        }
+        // The end of an operation is followed by a read anyway.
+        if std::mem::replace(&mut self.hints, assignment.hints) != self.hints && !self.is_operating() {
+            (self.is_hinted, self.next_look) = (true, now);
         }
         if is_nudged {
             self.nudge = assignment.nudge;
@@ -190,6 +204,13 @@ impl Machine {
     }
 
     pub fn step(&mut self, event: Event, now: Time) -> Action {
+        let before = self.standing.phase();
+        let action = self.take(event, now);
+        self.note_phase(before, now);
+        action
+    }
+
+    fn take(&mut self, event: Event, now: Time) -> Action {
         if !matches!(event, Event::Observed(Err(_))) {
             self.standing.nudge = self.nudge;
         }
@@ -212,6 +233,7 @@ impl Machine {
     fn observed(&mut self, observation: Observation, now: Time) -> Action {
         self.standing.retry_at = None;
         self.expected = None;
+        self.is_hinted = false;
         if let Some(action) = self.follow_by_reading(&observation.found, now) {
             return action;
         }
@@ -274,6 +296,9 @@ impl Machine {
 
     /// The end of a removal that needs no look at Azure, if this is one.
     pub fn finish_untouched(&mut self) -> bool {
+        if self.item.inputs.goal() == Goal::Forget && !self.standing.is_finished() {
+            self.forget();
+        }
         let is_untouched = self.is_removing() && self.item.rules.existing && !self.is_operating();
         if is_untouched && self.pace == Pace::Run {
             self.leave(lazuli_api::Reason::NotOwned, "it is declared as `existing`".into());

@@ -251,6 +251,7 @@ impl Machine {
         let Some(operation) = self.record.operation.take() else { return Action::Rest };
         let verb = operation.verb();
         self.expected = None;
+        self.remember(&operation, "", now);
         self.record.unseen_write = Some(UnseenWrite {
             verb: verb.into(),
             ended_at: now.0,
@@ -272,6 +273,7 @@ impl Machine {
     fn ended_badly(&mut self, error: ArmError, now: Time) -> Action {
         let Some(operation) = self.record.operation.take() else { return Action::Rest };
         let mut failure = Failure::from(error);
+        self.remember(&operation, &failure.error.code, now);
         if failure.class != ErrorClass::Contention {
             self.note_outcome(operation.verb(), Some(failure.error.clone()));
         }

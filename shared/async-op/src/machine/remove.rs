@@ -64,6 +64,19 @@ impl Machine {
         }
     }
 
+    /// Whatever may be ours in Azure is listed as left.
+    pub(super) fn forget(&mut self) {
+        let was_operating = self.record.operation.take().is_some();
+        match (self.standing.owned, was_operating) {
+            (_, true) => self.leave(
+                Reason::Abandoned,
+                "an operation was under way; it may remain, with its owner mark".into(),
+            ),
+            (true, _) => self.leave(Reason::Abandoned, "it may remain, with its owner mark".into()),
+            _ => self.finish(Phase::Gone, String::new(), String::new()),
+        };
+    }
+
     fn reason_to_stay(&self, found: &Found) -> Option<Cause> {
         // Both must agree, so that one wrong field cannot delete.
         if self.item.inputs.goal() != Goal::Delete || !self.item.rules.delete {

@@ -27,7 +27,8 @@ impl Machine {
 
     /// Whether a list could stand in for the next pass.
     pub fn is_quiet(&self) -> bool {
-        self.is_settled()
+        !self.is_hinted
+            && self.is_settled()
             && self.standing.agreement() == Agreement::Same
             && self.standing.last_error.is_none()
     }

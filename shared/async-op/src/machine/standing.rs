@@ -2,7 +2,7 @@
 
 use lazuli_api::{
     Reason, Time, poll_interval,
-    v1::{Agreement, Drift, FieldChange, OperationOutcome, Phase, Verb},
+    v1::{Agreement, Drift, EndedOperation, FieldChange, Operation, OperationOutcome, Phase, Verb},
 };
 
 use super::{Action, Machine};
@@ -11,6 +11,7 @@ use crate::{Description, Hindrance};
 /// The least time between looks at something that only a person can mend.
 const SLOW_LOOK: std::time::Duration = std::time::Duration::from_secs(5);
 const MAX_SHOWN_FIELDS: usize = 5;
+const MAX_REMEMBERED_OPERATIONS: usize = 3;
 
 impl Machine {
     /// Forgets every verdict on earlier inputs. The last error stays.
@@ -175,6 +176,25 @@ impl Machine {
         self.standing.retry_at = None;
         self.standing.last_error = None;
         self.standing.stalled = false;
+    }
+
+    pub(super) fn note_phase(&mut self, before: Phase, now: Time) {
+        if self.standing.phase() != before {
+            self.standing.phase_since = Some(now.0);
+        }
+    }
+
+    /// For the history that `describe` shows. `error_code` is empty after a success.
+    pub(super) fn remember(&mut self, operation: &Operation, error_code: &str, now: Time) {
+        let operations = &mut self.standing.operations;
+        operations.drain(..operations.len().saturating_sub(MAX_REMEMBERED_OPERATIONS - 1));
+        let (verb, started_at) = (operation.verb, operation.started_at);
+        operations.push(EndedOperation {
+            verb,
+            started_at,
+            ended_at: now.0,
+            error_code: error_code.to_owned(),
+        });
     }
 
     pub(super) fn note_outcome(&mut self, verb: Verb, failure: Option<lazuli_api::v1::ArmFailure>) {

@@ -25,13 +25,19 @@ def settings(model: Any) -> Spec:
         "kubernetesVersion": minor(model.current_kubernetes_version),
         "tier": model.sku.tier,
         "networkProfile": network(model.network_profile),
-        "addons": {name: attributes(addon, "enabled", "config") for name, addon in addons},
+        "addons": {name: add_on(addon) for name, addon in addons},
         "autoScalerProfile": by_wire_name(model.auto_scaler_profile),
         "upgradeChannel": inside(model, "auto_upgrade_profile", "upgrade_channel"),
         "sshPublicKey": "\n".join(key.key_data for key in keys),
         "powerState": model.power_state.code,
         "httpProxy": model.http_proxy_config and proxy(model.http_proxy_config),
     }
+
+
+def add_on(model: Any) -> Spec:
+    """AKS keeps a setting that a write omits, so a removed one is emptied."""
+    config = {key: value for key, value in (model.config or {}).items() if value}
+    return {"enabled": model.enabled, "config": config or None}
 
 
 def proxy(model: Any) -> Spec:

@@ -83,7 +83,7 @@ impl World {
     }
 
     fn delete(&mut self) {
-        self.store(admit::delete(&self.stack, Time(0)).unwrap().unwrap());
+        self.store(admit::delete(&self.stack, Default::default(), Time(0)).unwrap().unwrap());
     }
 
     /// Sends what the plan says, and gives the paths that now await an answer.
@@ -139,7 +139,7 @@ impl World {
         match self.goal(path) {
             Goal::Apply => self.report(path, Phase::Ready, ""),
             Goal::Delete => self.report(path, Phase::Gone, ""),
-            Goal::Release => self.report(path, Phase::Left, "Retained"),
+            Goal::Release | Goal::Forget => self.report(path, Phase::Left, "Retained"),
         }
     }
 

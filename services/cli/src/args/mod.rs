@@ -1,12 +1,17 @@
 //! The command line. Settings are flags and variables alike; what a command acts on is never a variable.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+mod selector;
+mod up;
+
+use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::FalseyValueParser};
 use lazuli_api::{DEFAULT_NAMESPACE, is_dns_label};
-use lazuli_arm::ArmSettings;
 use lazuli_bus::NatsSettings;
 use lazuli_runtime::{LogFormat, RuntimeSettings};
+
+pub use self::{selector::Selector, up::Up};
+use crate::wait::Wish;
 
 /// Keeps Azure infrastructure as declared
 #[derive(Debug, Parser)]
@@ -45,13 +50,15 @@ pub struct Global {
 pub enum Command {
     /// Create or change stacks
     Apply(Apply),
+    /// Show what `apply` would do to Azure, and do none of it
+    Plan(Plan),
     /// Delete stacks, and what they own in Azure
     Delete(Delete),
     /// Show a stack, or list them all
     Get(Get),
-    /// Show a stack's conditions, items and outputs
+    /// Show a stack's conditions, items, outputs and history
     Describe(Named),
-    /// Wait until a stack is Ready
+    /// Wait until a stack is Ready, has another condition, or has gone
     Wait(Wait),
     /// Check manifests, offline
     Validate(Files),
@@ -59,6 +66,22 @@ pub enum Command {
     Reconcile(Reconcile),
     /// Print a cluster's kubeconfig
     Kubeconfig(Kubeconfig),
+    /// Stop every write to Azure for a stack
+    Pause(Named),
+    /// Let a paused stack go on
+    Resume(Named),
+    /// Print a manifest of what a resource group holds
+    Import(Import),
+    /// Print every stack, for `restore`; with --namespace, those of one
+    Export,
+    /// Make exported stacks again, paused
+    Restore(Restore),
+    /// Check NATS, the services, their credentials and their access to Azure
+    Doctor(Doctor),
+    /// Print the manifest's JSON Schema, for editors
+    Schema,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
     /// Run NATS and every service on this machine
     Up(Box<Up>),
 }
@@ -92,7 +115,7 @@ pub struct Waiting {
     wait: bool,
 
     #[command(flatten)]
-    patience: Patience,
+    pub patience: Patience,
 }
 
 #[derive(Debug, Args)]
@@ -113,6 +136,63 @@ pub struct Apply {
 }
 
 #[derive(Debug, Args)]
+pub struct Plan {
+    #[command(flatten)]
+    pub source: Files,
+    #[command(flatten)]
+    pub destroying: Destroying,
+
+    /// The form of the answer
+    #[arg(short, long, env = "LAZULI_OUTPUT", value_name = "FORMAT", default_value = "table")]
+    pub output: Output,
+
+    /// Exit with 3 unless Azure is already as declared
+    #[arg(long, env = "LAZULI_EXIT_CODE", value_parser = FalseyValueParser::new())]
+    pub exit_code: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Import {
+    /// The subscription's id
+    #[arg(long, value_name = "ID")]
+    pub subscription: String,
+
+    /// The group to read
+    #[arg(long, value_name = "NAME")]
+    pub resource_group: String,
+
+    /// The name for the stack
+    #[arg(long, value_parser = dns_label)]
+    pub name: String,
+
+    /// The named identity to read as, which the manifest then names
+    #[arg(long, value_name = "NAME", value_parser = dns_label)]
+    pub identity: Option<String>,
+
+    /// The form of the manifest [default: yaml]
+    #[arg(short, long, env = "LAZULI_OUTPUT", value_name = "FORMAT")]
+    pub output: Option<Output>,
+}
+
+#[derive(Debug, Args)]
+pub struct Restore {
+    /// What `export` printed, or `-` for standard input
+    #[arg(short, long, value_name = "FILE")]
+    pub file: PathBuf,
+}
+
+#[derive(Debug, Args)]
+pub struct Doctor {
+    /// Check this subscription, beside those of the namespace's stacks
+    #[arg(long, value_name = "ID")]
+    pub subscription: Option<String>,
+
+    /// The named identity to check it with
+    #[arg(long, value_name = "NAME", value_parser = dns_label)]
+    pub identity: Option<String>,
+}
+
+#[derive(Debug, Args)]
 pub struct Delete {
     /// The stack
     #[arg(value_parser = dns_label, required_unless_present = "files", conflicts_with = "files")]
@@ -121,6 +201,14 @@ pub struct Delete {
     /// Delete the stacks named in this file, folder or `-`; may be repeated
     #[arg(short, long = "file", value_name = "FILE")]
     pub files: Vec<PathBuf>,
+
+    /// Delete nothing in Azure: only take the owner marks off
+    #[arg(long)]
+    pub orphan: bool,
+
+    /// Forget the stack without asking Azure, and list what may remain there
+    #[arg(long, conflicts_with = "orphan")]
+    pub abandon: bool,
 
     #[command(flatten)]
     pub waiting: Waiting,
@@ -135,6 +223,18 @@ pub struct Get {
     /// The form of the answer
     #[arg(short, long, env = "LAZULI_OUTPUT", value_name = "FORMAT", default_value = "table")]
     pub output: Output,
+
+    /// List the stacks of every namespace
+    #[arg(short = 'A', long, conflicts_with = "name")]
+    pub all_namespaces: bool,
+
+    /// Only stacks with these labels, such as `team=web,env!=prod,critical`
+    #[arg(short = 'l', long, value_name = "LABELS", conflicts_with = "name")]
+    pub selector: Option<Selector>,
+
+    /// Go on, and show each change
+    #[arg(short, long, env = "LAZULI_WATCH", value_parser = FalseyValueParser::new())]
+    pub watch: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -148,6 +248,11 @@ pub enum Output {
 pub struct Wait {
     #[command(flatten)]
     pub stack: Named,
+
+    /// `condition=TYPE`, `condition=TYPE=False` or `delete`
+    #[arg(long = "for", value_name = "WHAT", default_value = "condition=Ready")]
+    pub wish: Wish,
+
     #[command(flatten)]
     pub patience: Patience,
 }
@@ -174,63 +279,6 @@ pub struct Kubeconfig {
     pub admin: bool,
 }
 
-#[derive(Debug, Args)]
-pub struct Up {
-    /// Use a built-in simulator in place of Azure, with state of its own
-    #[arg(long, env = "LAZULI_SIMULATE", value_parser = FalseyValueParser::new())]
-    pub simulate: bool,
-
-    /// Apply this file, folder or `-`; may be repeated
-    #[arg(short, long = "file", value_name = "FILE")]
-    pub files: Vec<PathBuf>,
-
-    /// Exit when the stacks given with -f are Ready
-    #[arg(long, env = "LAZULI_ONCE", value_parser = FalseyValueParser::new())]
-    pub once: bool,
-
-    #[command(flatten)]
-    pub destroying: Destroying,
-
-    #[command(flatten)]
-    pub patience: Patience,
-
-    /// Multiplies the simulator's durations; 1 is Azure's pace
-    #[arg(long, env = "LAZULI_SIM_TIME_SCALE", value_name = "F", default_value = "0.01", value_parser = scale)]
-    pub time_scale: f64,
-
-    /// Where state is kept between runs [default: `lazuli` in the user's data folder]
-    #[arg(long, env = "LAZULI_DATA_DIR", value_name = "DIR")]
-    pub data_dir: Option<PathBuf>,
-
-    /// Where a fetched nats-server is kept [default: `lazuli` in the user's cache folder]
-    #[arg(long, env = "LAZULI_CACHE_DIR", value_name = "DIR")]
-    pub cache_dir: Option<PathBuf>,
-
-    /// The nats-server to run [default: one on PATH, else fetched]
-    #[arg(long, env = "NATS_SERVER_BIN", value_name = "FILE")]
-    pub nats_server_bin: Option<PathBuf>,
-
-    /// The port for NATS; 0 picks a free one [default: 4222 if free, but never with --simulate]
-    #[arg(long, env = "LAZULI_NATS_PORT", value_name = "PORT")]
-    pub nats_port: Option<u16>,
-
-    /// Where to serve /healthz, /readyz and /metrics
-    #[arg(long, env = "LAZULI_HTTP_ADDR", value_name = "ADDR")]
-    pub http_addr: Option<SocketAddr>,
-
-    #[command(flatten)]
-    pub worker: lazuli_worker::Settings,
-
-    /// The first part of every owner mark; required
-    #[arg(long, env = "LAZULI_INSTALLATION", value_name = "NAME", help_heading = AZURE_HEADING)]
-    pub installation: Option<String>,
-
-    #[command(flatten, next_help_heading = AZURE_HEADING)]
-    pub arm: ArmSettings,
-}
-
-const AZURE_HEADING: &str = "Azure (ignored with --simulate)";
-
 impl Global {
     pub fn namespace(&self) -> &str {
         self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE)
@@ -238,22 +286,6 @@ impl Global {
 
     pub fn runtime(&self) -> RuntimeSettings {
         RuntimeSettings { http_addr: None, log: self.log.clone(), log_format: self.log_format }
-    }
-}
-
-impl Command {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Apply(_) => "apply",
-            Self::Delete(_) => "delete",
-            Self::Get(_) => "get",
-            Self::Describe(_) => "describe",
-            Self::Wait(_) => "wait",
-            Self::Validate(_) => "validate",
-            Self::Reconcile(_) => "reconcile",
-            Self::Kubeconfig(_) => "kubeconfig",
-            Self::Up(_) => "up",
-        }
     }
 }
 
@@ -270,13 +302,6 @@ fn dns_label(text: &str) -> Result<String, &'static str> {
         .ok_or("must be up to 63 lower-case letters, digits and inner hyphens")
 }
 
-fn scale(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|scale: &f64| scale.is_finite() && *scale >= 0.0)
-        .ok_or("must be a number, 0 or more")
-}
-
 #[cfg(test)]
 mod tests {
     use clap::CommandFactory;
@@ -285,7 +310,23 @@ mod tests {
 
     #[test]
     fn every_setting_is_also_a_variable() {
-        let operands = ["name", "files", "allow_destroy", "cluster", "admin"];
+        let operands = [
+            "name",
+            "files",
+            "file",
+            "allow_destroy",
+            "cluster",
+            "admin",
+            "orphan",
+            "abandon",
+            "all_namespaces",
+            "selector",
+            "wish",
+            "subscription",
+            "resource_group",
+            "identity",
+            "shell",
+        ];
         let cli = Cli::command();
         cli.clone().debug_assert();
         for argument in cli.get_subcommands().chain([&cli]).flat_map(|command| command.get_arguments()) {

@@ -1,0 +1,68 @@
+//! `lazuli doctor`.
+
+use lazuli_api::v1::{DoctorRequest, Finding};
+use lazuli_bus::{Client, ClientError};
+use lazuli_coordinator::PROGRAM;
+use lazuli_runtime::error_chain;
+
+use crate::{
+    args::{Doctor, Global},
+    console,
+    failure::{Failure, Outcome},
+    render::text::Colour,
+};
+
+pub async fn doctor(global: &Global, args: &Doctor) -> Outcome {
+    let findings = examine(global, args).await?;
+    console::show(findings.iter().flat_map(|finding| {
+        let (colour, verdict) = if finding.healthy { (Colour::Green, "ok") } else { (Colour::Red, "FAIL") };
+        let advice = (!finding.advice.is_empty())
+            .then(|| (Colour::Plain, format!("      To mend it: {}", finding.advice)));
+        [(colour, format!("{verdict:<4}  {}: {}", finding.subject, finding.message))]
+            .into_iter()
+            .chain(advice)
+    }))?;
+    match findings.iter().filter(|finding| !finding.healthy).count() {
+        0 => Ok(()),
+        failed => Err(Failure::new(format!("{failed} of {} checks failed", findings.len()))),
+    }
+}
+
+async fn examine(global: &Global, args: &Doctor) -> Outcome<Vec<Finding>> {
+    let finding = |subject: &str, message: String, advice: &str| Finding {
+        subject: subject.into(),
+        healthy: advice.is_empty(),
+        message,
+        advice: advice.into(),
+    };
+    let client = match Client::connect(&global.nats).await {
+        Ok(client) => client,
+        Err(error) => {
+            return Ok(vec![finding(
+                "NATS",
+                error_chain(&error),
+                "check NATS_URL and your credentials, and that the server runs",
+            )]);
+        }
+    };
+    let request = DoctorRequest {
+        subscription_id: args.subscription.clone().unwrap_or_default(),
+        identity: args.identity.clone().unwrap_or_default(),
+        ..DoctorRequest::default()
+    };
+    let mut findings = vec![finding("NATS", "takes our connection".into(), "")];
+    match client.doctor(global.namespace(), &request).await {
+        Ok(found) => findings.extend(found),
+        Err(error @ ClientError::Refused(_)) => return Err(error.into()),
+        Err(ClientError::NoCoordinator) => {
+            let advice = "start it, or read its log: it waits while NATS has no JetStream, or no leader";
+            findings.push(finding(PROGRAM, "does not answer".into(), advice));
+        }
+        Err(error) => {
+            let advice =
+                format!("check that your NATS user may publish to lazuli.api.doctor.{}", global.namespace());
+            findings.push(finding(PROGRAM, error_chain(&error), &advice));
+        }
+    }
+    Ok(findings)
+}

@@ -1,0 +1,175 @@
+//! Makes a manifest of what the services have found in a group.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use lazuli_api::{
+    API_VERSION, ArmId, ErrorCode, Format, ItemKey, Kind, Reason, STACK_KIND, check,
+    v1::{Error, ImportReply, ImportRequest, LeftResource, Problem, Stack, Surveyed},
+};
+use serde_json::{Value, json};
+
+/// Leaving something out may leave a reference to it dangling, which the next round finds.
+const MAX_ROUNDS: usize = 8;
+const REFERENCES: [&str; 4] = ["subnet", "virtualNetwork", "remoteVirtualNetwork", "privateDnsZone"];
+
+fn list_of(kind: Kind) -> &'static str {
+    match kind {
+        Kind::ResourceGroup => "resourceGroups",
+        Kind::VirtualNetwork => "virtualNetworks",
+        Kind::Subnet => "subnets",
+        Kind::Peering => "peerings",
+        Kind::NetworkInterface => "networkInterfaces",
+        Kind::PrivateDnsZone => "privateDnsZones",
+        Kind::VirtualNetworkLink => "links",
+        Kind::RecordSet => "records",
+        Kind::ManagedCluster => "managedClusters",
+        Kind::AgentPool => "agentPools",
+    }
+}
+
+pub(crate) fn manifest(request: &ImportRequest, found: &[Surveyed]) -> Result<ImportReply, Error> {
+    let (location, mut skipped) = (location(found), Vec::new());
+    let mut items: Vec<(ArmId, Kind, Value)> = Vec::new();
+    let mut included = HashSet::new();
+    for resource in found {
+        let Ok(id) = resource.id.parse::<ArmId>() else { continue };
+        let mut skip = |reason: String, message| {
+            skipped.push(LeftResource { path: String::new(), id: id.to_string(), reason, message })
+        };
+        let lacks_parent =
+            id.lineage().count() > 2 && id.parent().is_some_and(|parent| !included.contains(&parent.key()));
+        match (&resource.obstacle, Kind::of(&id), serde_json::from_str::<Value>(&resource.item)) {
+            (Some(cause), ..) => skip(cause.reason.clone(), cause.message.clone()),
+            (_, None, _) | (_, _, Err(_)) => {}
+            _ if lacks_parent => skip(Reason::Unsupported.to_string(), "what holds it is left out".into()),
+            _ if !["", "global", location].contains(&resource.location.as_str()) => {
+                skip(
+                    Reason::Unsupported.to_string(),
+                    format!("it is in {}, and a stack has one location", resource.location),
+                );
+            }
+            (_, Some(kind), Ok(mut item)) => {
+                item["adopt"] = true.into();
+                included.insert(id.key());
+                items.push((id, kind, item));
+            }
+        }
+    }
+    let mut spec = nest(items);
+    spec["subscriptionId"] = request.subscription_id.as_str().into();
+    spec["resourceGroup"] = request.resource_group.as_str().into();
+    spec["location"] = location.into();
+    spec["identity"] = request.identity.as_str().into();
+    let metadata = json!({"name": request.name, "namespace": request.namespace});
+    let manifest = json!({"apiVersion": API_VERSION, "kind": STACK_KIND, "metadata": metadata, "spec": spec});
+    let stack = make_valid(manifest, &mut skipped)?;
+    Ok(ImportReply { stack: Some(stack), skipped, error: None })
+}
+
+/// Where most items are, or else the group.
+fn location(found: &[Surveyed]) -> &str {
+    let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
+    for resource in
+        found.iter().filter(|it| it.obstacle.is_none() && !["", "global"].contains(&it.location.as_str()))
+    {
+        *counts.entry(&resource.location).or_default() += usize::from(!resource.item.is_empty());
+    }
+    counts.into_iter().max_by_key(|(_, count)| *count).map_or("", |(location, _)| location)
+}
+
+/// Puts children inside their parents, by name, with names in place of the ids of other items.
+fn nest(mut items: Vec<(ArmId, Kind, Value)>) -> Value {
+    let name = |id: &ArmId, kind| match id.parent().filter(|_| kind == Kind::Subnet) {
+        Some(vnet) => format!("{}/{}", vnet.name(), id.name()),
+        None => id.name().to_owned(),
+    };
+    let names: HashMap<ItemKey, String> =
+        items.iter().map(|(id, kind, _)| (id.key(), name(id, *kind))).collect();
+    items.sort_by_cached_key(|(id, ..)| (std::cmp::Reverse(id.segments().count()), id.name().to_lowercase()));
+
+    let mut holders: HashMap<Option<ItemKey>, BTreeMap<&str, Vec<Value>>> = HashMap::new();
+    for (id, kind, mut item) in items {
+        for field in REFERENCES {
+            if let Some(name) =
+                item[field].as_str().and_then(|id| names.get(&id.parse::<ArmId>().ok()?.key()))
+            {
+                item[field] = name.as_str().into();
+            }
+        }
+        for (list, children) in holders.remove(&Some(id.key())).unwrap_or_default() {
+            item[list] = children.into();
+        }
+        let holder = id.parent().map(|parent| parent.key()).filter(|parent| names.contains_key(parent));
+        holders.entry(holder).or_default().entry(list_of(kind)).or_default().push(item);
+    }
+    holders.remove(&None).unwrap_or_default().into_iter().collect()
+}
+
+/// Azure holds things that a manifest may not say. An absent field is not managed, so they are left out.
+fn make_valid(mut manifest: Value, skipped: &mut Vec<LeftResource>) -> Result<Stack, Error> {
+    let mut problems = Vec::new();
+    for _ in 0..MAX_ROUNDS {
+        let mut document = Format::Json.read_request::<Stack>(manifest.to_string().as_bytes());
+        match check(&mut document.message) {
+            Err((ErrorCode::TooLarge, problems)) => {
+                return Err(Error::listing(ErrorCode::TooLarge, problems));
+            }
+            checked => {
+                document.add_problems("", checked.err().map(|(_, problems)| problems).unwrap_or_default())
+            }
+        }
+        problems = match document.into_result() {
+            Ok(stack) => return Ok(stack),
+            Err(problems) => problems,
+        };
+        for Problem { field, message, .. } in &problems {
+            if let Some(path) =
+                field.strip_prefix("spec.").and_then(|field| leave_out(&mut manifest["spec"], field))
+            {
+                skipped.push(LeftResource {
+                    path,
+                    id: String::new(),
+                    reason: Reason::Unsupported.to_string(),
+                    message: message.clone(),
+                });
+            }
+        }
+        sweep(&mut manifest);
+    }
+    Err(Error::listing(ErrorCode::Invalid, problems))
+}
+
+/// Blanks the field at a problem's path, or the item that cannot do without it, and gives its path.
+/// A list of values goes whole, since declaring a part of it could delete the rest.
+fn leave_out(object: &mut Value, field: &str) -> Option<String> {
+    let members = object.as_object_mut()?;
+    if let Some(value) = members.get_mut(field).filter(|_| !matches!(field, "name" | "type")) {
+        *value = Value::Null;
+        return Some(field.to_owned());
+    }
+    let (key, rest) = field.split_at(field.find(['.', '['])?);
+    let inner = members.get_mut(key)?;
+    let Some((index, rest)) = rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) else {
+        return leave_out(inner, &rest[1..]).map(|path| format!("{key}.{path}"));
+    };
+    let entry = inner.get_mut(index.parse::<usize>().ok()?)?;
+    let Some(name) = entry["name"].as_str().map(str::to_owned) else {
+        return (!entry.is_null()).then(|| inner.take()).map(|_| key.to_owned());
+    };
+    Some(match leave_out(entry, rest.trim_start_matches('.')) {
+        Some(path) if path.contains('/') && !path.starts_with("tags.") => format!("{key}/{name}/{path}"),
+        Some(path) => format!("{key}/{name}: {path}"),
+        None => {
+            entry.take();
+            format!("{key}/{name}")
+        }
+    })
+}
+
+fn sweep(value: &mut Value) {
+    match value {
+        Value::Array(values) => values.retain_mut(|value| (sweep(value), !value.is_null()).1),
+        Value::Object(members) => members.retain(|_, value| (sweep(value), !value.is_null()).1),
+        _ => {}
+    }
+}

@@ -1,0 +1,84 @@
+//! Keeps a token, and renews it once however many requests need it.
+
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use azure_core::credentials::Secret;
+use lazuli_api::Time;
+use lazuli_runtime::{error_chain, now};
+
+use crate::{ArmError, credential::Source};
+
+const RENEW_BEFORE: Duration = Duration::from_mins(5);
+/// While a renewal fails, the old token serves, and one request in this time tries again.
+const RENEW_EVERY: Duration = Duration::from_secs(20);
+/// For this long a failure answers for the requests queued behind it.
+const FAILURE_SHARED_FOR: Duration = Duration::from_millis(500);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub(crate) struct Tokens {
+    source: Source,
+    scope: String,
+    held: Mutex<Option<Held>>,
+    /// Locked during a fetch. It has the last failure, and until when that stands.
+    fetching: tokio::sync::Mutex<Option<(String, Time)>>,
+}
+
+struct Held {
+    token: Secret,
+    expires_at: Time,
+    renew_at: Time,
+}
+
+impl Tokens {
+    pub fn new(source: Source, scope: String) -> Self {
+        Self { source, scope, held: Mutex::default(), fetching: tokio::sync::Mutex::default() }
+    }
+
+    pub async fn get(&self) -> Result<Secret, ArmError> {
+        let mut old = None;
+        if let Some(held) = self.held().as_mut().filter(|held| now() < held.expires_at) {
+            if now() < held.renew_at {
+                return Ok(held.token.clone());
+            }
+            held.renew_at = now() + RENEW_EVERY;
+            old = Some(held.token.clone());
+        }
+        let mut failure = self.fetching.lock().await;
+        if let Some(held) = self.held().as_ref().filter(|held| old.is_none() && now() < held.expires_at) {
+            return Ok(held.token.clone());
+        }
+        let fetched = match failure.as_ref().filter(|(_, until)| now() < *until) {
+            Some((cause, _)) => Err(cause.clone()),
+            None => self
+                .fetch()
+                .await
+                .inspect_err(|cause| *failure = Some((cause.clone(), now() + FAILURE_SHARED_FOR))),
+        };
+        fetched.or_else(|cause| old.ok_or(ArmError::NoToken(cause.into())))
+    }
+
+    async fn fetch(&self) -> Result<Secret, String> {
+        let credential = self.source.credential().map_err(|error| error_chain(&error))?;
+        let issued = tokio::time::timeout(FETCH_TIMEOUT, credential.get_token(&[&self.scope], None)).await;
+        let issued = issued.or(Err("no answer in time"))?.map_err(|error| error_chain(&error))?;
+        if issued.token.secret().is_empty() {
+            return Err("the token endpoint answered without a token".into());
+        }
+        let expires_at = Time(issued.expires_on.unix_timestamp().saturating_mul(1000));
+        let renew_at = now() + expires_at.since(now()).saturating_sub(RENEW_BEFORE).max(RENEW_EVERY);
+        *self.held() = Some(Held { token: issued.token.clone(), expires_at, renew_at });
+        Ok(issued.token)
+    }
+
+    /// Makes the next token a new one, unless it already is.
+    pub fn discard(&self, refused: &Secret) {
+        self.held().take_if(|held| held.token == *refused);
+    }
+
+    fn held(&self) -> MutexGuard<'_, Option<Held>> {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
