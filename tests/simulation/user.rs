@@ -47,7 +47,7 @@ impl User {
         let allow_destroy =
             KINDS.into_iter().filter(is_dropped).filter_map(destroyable).map(Into::into).collect();
         let stack = (!shape.0.is_empty()).then(|| shape.manifest(self.stack, number));
-        let request = ApplyRequest { stack, allow_destroy };
+        let request = ApplyRequest { stack, allow_destroy, ..ApplyRequest::default() };
         self.shape = shape;
         for _ in 0..MAX_TRIES {
             match timeout(ANSWER_PATIENCE, self.send(&request, number)).await {

@@ -3,7 +3,7 @@
 use lazuli_api::Format;
 use prost::{Message, Name};
 
-use crate::{Bus, BusError, Follower, Incoming, Outgoing, Stream};
+use crate::{Bus, BusError, Follower, Incoming, Outgoing, Stream, Term};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bucket {
@@ -69,6 +69,26 @@ impl Bus {
     ) -> Result<Revision, BusError> {
         let message = Outgoing::new(bucket.subject(key), Format::Protobuf, record).replacing(expected);
         self.store(message).await.map(Revision)
+    }
+
+    /// Stores a message after `last`, so that a former writer's, arriving late, is refused. If the
+    /// subject has moved on, as by a purge, it goes after what is there while the term lasts.
+    pub async fn store_after(
+        &self,
+        stream: Stream,
+        message: Outgoing,
+        last: Revision,
+        term: &Term,
+    ) -> anyhow::Result<Revision> {
+        term.check()?;
+        match self.store(message.clone().replacing(last)).await {
+            Err(BusError::Superseded(_)) => {
+                let last = self.last(stream, &message.subject).await?.map_or(0, |last| last.sequence);
+                term.check()?;
+                Ok(Revision(self.store(message.replacing(Revision(last))).await?))
+            }
+            stored => Ok(Revision(stored?)),
+        }
     }
 
     /// Removes the key unless it is past `revision`. It leaves no marker behind, so that a bucket grows

@@ -10,7 +10,7 @@ use lazuli_api::{
 };
 use lazuli_arm::{Arm, Azure};
 use lazuli_async_op::{Host, Item, Listings, ResourceService};
-use lazuli_bus::{Bucket, Bus, BusError, Outgoing, Revision, Stream, Term, subject};
+use lazuli_bus::{Bucket, Bus, Outgoing, Revision, Stream, Term, subject};
 use lazuli_runtime::trace;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tracing::Span;
@@ -85,7 +85,6 @@ impl Shared {
         format!("{}.{slot}", self.share)
     }
 
-    /// It names the report that it replaces, so that a former holder's, arriving late, is refused.
     pub async fn report(&self, slot: &Slot, standing: &Standing, last: Revision) -> anyhow::Result<Revision> {
         let report = Report {
             format_version: FORMAT_VERSION,
@@ -94,17 +93,9 @@ impl Shared {
             standing: Some(standing.clone()),
         };
         let subject = subject::status(&self.share, &slot.to_string());
-        let message = Outgoing::new(subject.clone(), Format::Protobuf, &report);
-        self.term.check()?;
-        match self.bus.store(message.clone().replacing(last)).await {
-            // The last one was purged, or came from an earlier life of the item.
-            Err(BusError::Superseded(_)) => {
-                let last = self.bus.last(Stream::Status, &subject).await?.map_or(0, |last| last.sequence);
-                self.term.check()?;
-                Ok(Revision(self.bus.store(message.replacing(Revision(last))).await?))
-            }
-            stored => Ok(Revision(stored?)),
-        }
+        self.bus
+            .store_after(Stream::Status, Outgoing::new(subject, Format::Protobuf, &report), last, &self.term)
+            .await
     }
 }
 

@@ -204,7 +204,12 @@ impl Supervisor {
             };
         self.records.remove(&slot);
         if let Some((write, code, wait)) = machine.throttling(now()) {
-            self.shared.arm.resume_pause(&machine.item().id, write, code, wait);
+            self.shared.azure.arm(machine.item().identity()).resume_pause(
+                &machine.item().id,
+                write,
+                code,
+                wait,
+            );
         }
         let lock = machine
             .is_operating()

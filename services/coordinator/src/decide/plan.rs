@@ -182,6 +182,16 @@ impl Plan<'_> {
         !self.views.iter().any(|view| view.is_removal && is_working(view))
     }
 
+    /// What it dispatches, and once more the event of each item that is already on hold.
+    pub fn with_held_again(self, stack: &Tracked) -> Vec<(ItemKey, Kind, Assignment)> {
+        let blocked = self.views.iter().filter(|view| matches!(view.progress, Progress::Blocked(_)));
+        let held = blocked.filter_map(|view| {
+            let assigned = stack.assigned.get(&view.id.key()).filter(|it| it.pace() == Pace::Hold)?;
+            Some((view.id.key(), view.kind, assigned.clone()))
+        });
+        held.chain(self.dispatch).collect()
+    }
+
     /// What ended removals have left in Azure.
     pub fn left(&self) -> impl Iterator<Item = LeftResource> {
         self.views.iter().filter_map(|view| match view.progress {

@@ -145,6 +145,13 @@ impl Tracked {
             .filter(|standing| self.assigned.get(&key).is_some_and(|a| a.version == standing.version))
     }
 
+    /// Whether the item's service has an assignment that is newer than the last one known here.
+    pub fn is_ahead(&self, key: ItemKey) -> bool {
+        self.last_report(key)
+            .zip(self.assigned.get(&key))
+            .is_some_and(|(report, it)| report.version > it.version)
+    }
+
     /// Whether Azure may have a resource that this stack made for the item.
     pub fn may_exist(&self, item: &Item) -> bool {
         let key = item.id.key();

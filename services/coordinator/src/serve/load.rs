@@ -120,7 +120,7 @@ impl Coordinator {
         Ok(())
     }
 
-    fn entry_of(&mut self, uid: &str) -> Option<&mut Entry> {
+    pub(super) fn entry_of(&mut self, uid: &str) -> Option<&mut Entry> {
         self.stacks.get_mut(self.by_uid.get(uid)?)
     }
 }

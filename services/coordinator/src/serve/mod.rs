@@ -88,6 +88,7 @@ pub(crate) async fn serve(
     let starting = async {
         let (mut coordinator, reports, mut events) =
             load::load(bus.clone(), term, installation, identities).await?;
+        coordinator.fence().await?;
         // An event that the last term may have half applied goes before any new request.
         while let Some(event) = events.follower.next_stored().await {
             coordinator.take_event(&mut events, &event).await?;
@@ -122,7 +123,7 @@ pub(crate) async fn serve(
                 }
             }
             event = events.follower.next() => coordinator.take_event(&mut events, &event).await?,
-            report = reports.next() => coordinator.take_report(&report).await?,
+            report = reports.next() => coordinator.take_new_report(&report).await?,
             Some(message) = announcements.next() => coordinator.take_announcement(&message).await,
             Some(search) = searches.next() => {
                 if let Some(reply) = coordinator.discovery.answer(&search) {
@@ -139,12 +140,21 @@ pub(crate) async fn serve(
         }
         for _ in 0..MAX_REPORT_BATCH {
             let Some(report) = tokio::task::unconstrained(reports.next()).now_or_never() else { break };
-            coordinator.take_report(&report).await?;
+            coordinator.take_new_report(&report).await?;
         }
     }
 }
 
 impl Coordinator {
+    async fn take_new_report(&mut self, event: &Incoming) -> anyhow::Result<()> {
+        self.take_report(event).await?;
+        let item = subject::item_of(&event.subject);
+        let is_ahead =
+            item.is_some_and(|(uid, key)| self.entry_of(uid).is_some_and(|it| it.tracked.is_ahead(key)));
+        anyhow::ensure!(!is_ahead, "a service answers an event of an earlier term that has arrived late");
+        Ok(())
+    }
+
     async fn take_report(&mut self, event: &Incoming) -> anyhow::Result<()> {
         self.known.status = event.sequence;
         let report: Report = match decode_stored(&event.payload) {

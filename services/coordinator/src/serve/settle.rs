@@ -7,7 +7,7 @@ use lazuli_api::{
     ArmId, FORMAT_VERSION, Format, ItemKey, Kind, Partition, digest,
     v1::{Assignment, LeftResource, ResourceStatus, Stack, StackStatus, StateEvent, SummaryRecord},
 };
-use lazuli_bus::{Bucket, Bus, Outgoing, Revision, Stream, subject};
+use lazuli_bus::{Bucket, Bus, Outgoing, Revision, Stream, Term, subject};
 use lazuli_runtime::trace;
 use prost::Message;
 use tracing::Instrument;
@@ -47,6 +47,18 @@ impl Coordinator {
         Ok(())
     }
 
+    /// The last term's reconcile events may still be on their way. Each is for an item that the stored
+    /// state would send or holds back, and is refused once that item has had a newer one.
+    pub(super) async fn fence(&mut self) -> anyhow::Result<()> {
+        for entry in self.stacks.values_mut() {
+            self.term.check()?;
+            self.claims.grant(&entry.tracked);
+            let dispatch = plan(&entry.tracked, &self.claims).with_held_again(&entry.tracked);
+            self.known.reconcile = self.known.reconcile.max(send(&self.bus, entry, dispatch).await?);
+        }
+        Ok(())
+    }
+
     async fn settle(&mut self, name: &StackName) -> anyhow::Result<()> {
         self.term.check()?;
         let Some(entry) = self.stacks.get_mut(name) else { return Ok(()) };
@@ -67,7 +79,7 @@ impl Coordinator {
         if entry.tracked.stack().is_deleting() && resources.is_empty() {
             return self.finish_deletion(name).await;
         }
-        announce(&self.bus, entry, resources).await?;
+        announce(&self.bus, &self.term, entry, resources).await?;
         if !ended.is_empty() {
             let mut record = entry.tracked.to_record();
             record.removed.retain(|item| item.id.parse().is_ok_and(|id: ArmId| !ended.contains(&id.key())));
@@ -88,7 +100,7 @@ impl Coordinator {
         let mut left: Vec<LeftResource> = std::mem::take(&mut entry.status.left);
         left.retain(|left| room.take(left));
         let event = StateEvent { deleted: true, left, ..state_event(&entry) };
-        publish(&self.bus, &entry.tracked, &event, "deleted").await?;
+        publish(&self.bus, &self.term, &entry, &event, "deleted").await?;
         tracing::info!("deleted the stack {name}");
 
         self.bus.remove(Bucket::Stacks, &name.key(), entry.revision).await?;
@@ -170,6 +182,7 @@ async fn send(
 /// Publishes a state event if conditions, outputs or drift have changed, and then remembers that.
 async fn announce(
     bus: &Bus,
+    term: &Term,
     entry: &mut Entry,
     resources: Vec<(ItemKey, u64, ResourceStatus)>,
 ) -> anyhow::Result<()> {
@@ -201,14 +214,15 @@ async fn announce(
     event.partial = status.resources.len() < total;
 
     let uid = entry.tracked.stack().uid();
+    let events = entry.summary.events + 1;
     let summary = SummaryRecord {
         format_version: FORMAT_VERSION,
         stack_uid: uid.to_owned(),
         conditions: entry.status.conditions.clone(),
         digest: news,
-        events: entry.summary.events + 1,
+        events,
+        state_sequence: publish(bus, term, entry, &event, &format!("{events}.{news:x}")).await?.0,
     };
-    publish(bus, &entry.tracked, &event, &format!("{}.{news:x}", summary.events)).await?;
     entry.summary_revision =
         bus.put(Bucket::Progress, &summary_key(uid), &summary, entry.summary_revision).await?;
     (entry.summary, entry.announced) = (summary, announced);
@@ -226,11 +240,18 @@ fn format_of(stack: &Tracked) -> Format {
     if stack.record().protobuf { Format::Protobuf } else { Format::Json }
 }
 
-async fn publish(bus: &Bus, tracked: &Tracked, event: &StateEvent, id: &str) -> anyhow::Result<()> {
-    let stack = tracked.stack();
-    let message = Outgoing::new(subject::state(stack.namespace(), stack.name()), format_of(tracked), event);
-    bus.store(message.with_id(&format!("{}.{id}", stack.uid()))).await?;
-    Ok(())
+async fn publish(
+    bus: &Bus,
+    term: &Term,
+    entry: &Entry,
+    event: &StateEvent,
+    id: &str,
+) -> anyhow::Result<Revision> {
+    let stack = entry.tracked.stack();
+    let message =
+        Outgoing::new(subject::state(stack.namespace(), stack.name()), format_of(&entry.tracked), event);
+    let message = message.with_id(&format!("{}.{id}", stack.uid()));
+    bus.store_after(Stream::State, message, Revision(entry.summary.state_sequence), term).await
 }
 
 async fn purge_events(

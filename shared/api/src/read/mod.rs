@@ -164,7 +164,10 @@ fn read_stacks(
 
 /// Reads a YAML or JSON file that holds one message.
 pub(crate) fn read_settings<M: Message + Name + Default>(bytes: &[u8]) -> Document<M> {
-    let parse = |text: String| json::parse(&text).or_else(|_| yaml::parse(&text));
+    let parse = |text: String| {
+        let json: Result<Vec<Node>, Problem> = json::parse(&text).collect();
+        json.or_else(|_| yaml::parse(&text).collect())
+    };
     let mut nodes = match text::decode(bytes).and_then(parse) {
         Ok(nodes) => nodes,
         Err(problem) => return Document::unreadable(problem),
