@@ -274,6 +274,10 @@ impl Machine {
         let Some(operation) = self.record.operation.take() else { return Action::Rest };
         let mut failure = Failure::from(error);
         self.remember(&operation, &failure.error.code, now);
+        // It may have left a failed resource behind, which a lagging read does not show.
+        if operation.verb() == Verb::Create {
+            self.record.unknown_write_at = Some(now.0);
+        }
         if failure.class != ErrorClass::Contention {
             self.note_outcome(operation.verb(), Some(failure.error.clone()));
         }

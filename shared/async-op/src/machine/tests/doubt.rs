@@ -26,3 +26,13 @@ fn a_zone_that_looks_untouched_is_not_written_again_while_the_write_may_run() {
     assert!((0..40).any(|_| is_write(&bench.read(Some(old.clone())))));
     assert!(bench.now >= sent + DOUBT);
 }
+
+#[test]
+fn what_a_failed_create_has_left_is_deleted_though_the_first_read_misses_it() {
+    let mut bench = Bench::creating(NIC);
+    bench.poll(Ok(status("Failed")));
+    bench.remove(Goal::Delete);
+    bench.read(None);
+    assert!(!bench.standing().is_finished());
+    assert!(matches!(bench.read(Some(bench.ours(1, "Failed"))), Action::Write(Write::Delete { .. })));
+}
