@@ -68,7 +68,7 @@ pub async fn serve(bus: Bus, settings: Settings, context: Context) -> anyhow::Re
     let Settings { installation, store, identities, webhook } = settings;
     let (identities, shared) = (IdentityFile::open(&identities)?, bus.clone());
     let keeping = serve_terms(&bus, Program { name: PROGRAM, partitions: 1, store }, &context, move |term| {
-        serve::serve(shared.clone(), term, installation.clone(), identities.clone())
+        lazuli_runtime::apart(serve::serve(shared.clone(), term, installation.clone(), identities.clone()))
     });
     tokio::select! {
         biased;

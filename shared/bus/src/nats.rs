@@ -61,6 +61,12 @@ impl Nats {
     }
 }
 
+/// A cluster has a code of its own for a write to a subject on which another is still being agreed.
+fn is_overtaken(error: &dyn std::error::Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<jetstream::Error>());
+    cause.is_some_and(|cause| cause.error_code() == jetstream::ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT)
+}
+
 #[async_trait]
 impl Backend for Nats {
     async fn set_up(&self, settings: &StoreSettings) -> Result<(), BusError> {
@@ -100,6 +106,7 @@ impl Backend for Nats {
             Ok(ack) => Ok(ack.sequence),
             Err(cause) => Err(match cause.kind() {
                 PublishErrorKind::WrongLastSequence => BusError::Superseded(subject),
+                PublishErrorKind::Other if is_overtaken(&cause) => BusError::Superseded(subject),
                 PublishErrorKind::MaxPayloadExceeded => self.too_large(size),
                 _ => failed("store", &subject)(cause),
             }),

@@ -1,6 +1,7 @@
 //! Settings, telemetry, health and shutdown for every Lazuli program.
 
 mod ambient;
+mod apart;
 mod health;
 mod identities;
 mod telemetry;
@@ -9,6 +10,7 @@ pub mod trace;
 use std::{io, net::SocketAddr, process::ExitCode};
 
 pub use ambient::{make_repeatable, now, unique_id};
+pub use apart::apart;
 pub use health::Health;
 pub use identities::{IdentityFile, IdentitySettings};
 pub use telemetry::{LogFormat, Telemetry};
