@@ -50,6 +50,8 @@ impl Azure {
     }
 
     fn handle(&self, identity: &Identity) -> Result<Arm, SettingsError> {
+        // An edit of who may use it must not forget its token, its budgets and ARM's pauses.
+        let identity = &credentials(identity);
         let mut handles = self.handles.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, arm)) = handles.get(&identity.name).filter(|(made_from, _)| made_from == identity) {
             return Ok(arm.clone());
@@ -60,6 +62,10 @@ impl Azure {
     }
 }
 
+fn credentials(identity: &Identity) -> Identity {
+    Identity { namespaces: Vec::new(), subscriptions: Vec::new(), ..identity.clone() }
+}
+
 /// One identity, for everybody.
 impl From<Arm> for Azure {
     fn from(arm: Arm) -> Self {
@@ -68,7 +74,7 @@ impl From<Arm> for Azure {
             .current()
             .identities
             .iter()
-            .map(|own| (DEFAULT_IDENTITY.into(), (own.clone(), arm.clone())))
+            .map(|own| (DEFAULT_IDENTITY.into(), (credentials(own), arm.clone())))
             .collect();
         Self { own: Arc::default(), file, handles: Arc::new(Mutex::new(handles)) }
     }

@@ -60,8 +60,10 @@ impl Https {
             }
             _ => http.clone(),
         };
-        let tokens =
-            Tokens::new(Source::new(settings, authority, for_tokens)?, ArmSettings::scope(authority));
+        let tokens = Tokens::new(
+            Source::new(settings, authority, for_tokens)?,
+            ArmSettings::scope(authority, endpoint),
+        );
         Ok(Self { http, tokens, reads: Semaphore::new(MAX_OPEN_READS) })
     }
 

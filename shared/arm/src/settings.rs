@@ -144,9 +144,10 @@ impl ArmSettings {
     }
 
     /// What a token is asked for: one of Azure's ARMs, even when a gateway stands in front of it.
-    pub(crate) fn scope(authority: &Url) -> String {
-        let cloud = CLOUDS.iter().find(|(host, _)| authority.host_str() == Some(host)).unwrap_or(&CLOUDS[0]);
-        format!("https://{}/.default", cloud.1)
+    pub(crate) fn scope(authority: &Url, endpoint: &Url) -> String {
+        let of_endpoint = CLOUDS.iter().find(|(_, host)| endpoint.host_str() == Some(host));
+        let of_authority = CLOUDS.iter().find(|(host, _)| authority.host_str() == Some(host));
+        format!("https://{}/.default", of_endpoint.or(of_authority).unwrap_or(&CLOUDS[0]).1)
     }
 }
 
@@ -189,6 +190,17 @@ mod tests {
             let named =
                 own.of(&Identity { r#type: "AzureCli".into(), cloud: cloud.into(), ..Identity::default() });
             assert_eq!((named.endpoints().unwrap().1.host_str(), named.client_secret), (Some(arm), None));
+        }
+    }
+
+    #[test]
+    fn a_token_is_for_the_identitys_cloud_whichever_host_is_overridden() {
+        for (authority, arm) in [("", ""), ("login.test", ""), ("", "gateway.test")] {
+            let (authority_host, arm_endpoint) = (authority.into(), arm.into());
+            let identity =
+                Identity { cloud: "China".into(), authority_host, arm_endpoint, ..Identity::default() };
+            let (authority, arm) = ArmSettings::default().of(&identity).endpoints().unwrap();
+            assert_eq!(ArmSettings::scope(&authority, &arm), "https://management.chinacloudapi.cn/.default");
         }
     }
 
