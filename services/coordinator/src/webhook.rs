@@ -76,9 +76,12 @@ pub(crate) async fn serve(settings: &WebhookSettings, bus: Bus) -> anyhow::Resul
 /// Hashes are compared, so that the time taken tells nothing of the secret.
 async fn guard(State(secret): State<Arc<str>>, request: Request, next: Next) -> Response {
     let query = Query::<HashMap<String, String>>::try_from_uri(request.uri()).unwrap_or_default();
+    // People paste Base64 into the URL as it is, and decoding would turn its `+` into a space.
+    let pasted =
+        request.uri().query().and_then(|query| query.split('&').find_map(|it| it.strip_prefix("secret=")));
     let bearer =
         request.headers().get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    let mut given = query.get("secret").map(String::as_str).into_iter().chain(bearer);
+    let mut given = query.get("secret").map(String::as_str).into_iter().chain(pasted).chain(bearer);
     if given.any(|given| Sha256::digest(given) == Sha256::digest(secret.as_bytes())) {
         next.run(request).await
     } else {

@@ -73,7 +73,11 @@ pub(crate) fn update(current: &Tracked, apply: Apply) -> Result<Option<StackReco
     if !stored.is_deleting() {
         note_removals(current, &stack, &graph, &allow_destroy, &mut record)?;
         record.left.clear();
-        record.restored.retain(|key| graph.index_of(ItemKey(*key)).is_some());
+        // The export speaks for an item until its removal has ended, and not for a later namesake.
+        let going = current.removals.iter().map(|removal| removal.id.key());
+        let known: BTreeSet<ItemKey> =
+            current.graph.items.iter().map(|item| item.id.key()).chain(going).collect();
+        record.restored.retain(|key| known.contains(&ItemKey(*key)));
     }
     stack.metadata.get_or_insert_default().generation += 1;
     Ok(Some(StackRecord { stack: Some(stack), ..record }))
@@ -223,7 +227,8 @@ pub(crate) fn restore(
     let metadata = apply.stack.metadata.get_or_insert_default();
     (metadata.uid, metadata.generation) = Default::default();
     apply.stack.spec.get_or_insert_default().paused = true;
-    let is_owned = |item: &&Item| item.kind.is_marked_on_parent() && owned.contains(&item.path);
+    let owned: BTreeSet<&String> = owned.iter().collect();
+    let is_owned = |item: &&Item| !item.rules.existing && owned.contains(&item.path);
     let restored = apply.graph.items.iter().filter(is_owned).map(|item| item.id.key().0).collect();
     Ok(StackRecord { restored, ..create(apply, installation, uid, now)? })
 }

@@ -163,8 +163,7 @@ impl<'a> Planner<'a> {
             may_be_stopped: [parent, item.spec.as_ref()]
                 .iter()
                 .any(|spec| matches!(spec, Some(Spec::ManagedCluster(cluster)) if cluster.is_stopped())),
-            was_ours: item.kind.is_marked_on_parent()
-                && self.stack.record().restored.contains(&item.id.key().0),
+            was_ours: self.stack.record().restored.contains(&item.id.key().0),
             spec: item.spec.clone(),
             ..Inputs::default()
         }

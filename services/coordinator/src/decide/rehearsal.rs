@@ -101,6 +101,11 @@ impl Rehearsal {
     pub fn absorb(&mut self, key: ItemKey, preview: Preview) {
         let (mut item, mut standing) =
             (preview.item.unwrap_or_default(), preview.standing.unwrap_or_default());
+        // Azure still shows the pool's cluster, which will take it along whoever owns it.
+        if self.goes_with_its_cluster(key) && standing.phase() != Phase::Gone {
+            item = PlannedItem { action: action::DELETE.into(), ..PlannedItem::default() };
+            standing.set_phase(Phase::Gone);
+        }
         if self.unknown.contains(&key) && standing.phase() == Phase::Ready {
             let old = standing.outputs.get("values").map_or("null".into(), |value| format!("{value:?}"));
             item.fields.push(PlannedField { field: "values".into(), old, new: String::new(), unknown: true });
@@ -120,6 +125,12 @@ impl Rehearsal {
         // An item may be asked again once its own write has changed its inputs. Drift stays drift.
         item.drift |= self.planned.get(&key).is_some_and(|earlier| earlier.drift) && !item.action.is_empty();
         self.planned.insert(key, item);
+    }
+
+    fn goes_with_its_cluster(&self, key: ItemKey) -> bool {
+        let pool = self.stack.removals.iter().find(|it| it.kind == Kind::AgentPool && it.id.key() == key);
+        let cluster = pool.and_then(|pool| self.planned.get(&pool.id.parent()?.key()));
+        cluster.is_some_and(|cluster| cluster.action == action::DELETE)
     }
 
     pub fn finish(mut self, now: Time) -> PlanReply {

@@ -207,11 +207,11 @@ impl Coordinator {
 
 fn exported(entry: &Entry) -> ExportedStack {
     let stack = &entry.tracked;
-    let declared = stack.graph.items.iter().map(|item| (&item.path, &item.id, item.kind));
-    let all = declared.chain(stack.removals.iter().map(|removal| (&removal.path, &removal.id, removal.kind)));
+    let declared = stack.graph.items.iter().map(|item| (&item.path, &item.id));
+    let all = declared.chain(stack.removals.iter().map(|removal| (&removal.path, &removal.id)));
     let is_ours =
         |key| stack.last_report(key).map_or(stack.record().restored.contains(&key.0), |report| report.owned);
-    let owned = all.filter(|(_, id, kind)| kind.is_marked_on_parent() && is_ours(id.key()));
+    let owned = all.filter(|(_, id)| is_ours(id.key()));
     ExportedStack {
         stack: Some(stack.stack().clone()),
         owned: owned.map(|(path, ..)| path.clone()).collect(),
