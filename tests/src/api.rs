@@ -25,6 +25,13 @@ impl System {
         self.accepted("apply", json!({"stack": manifest, "allowDestroy": paths})).await
     }
 
+    /// The items of a plan that must be accepted.
+    pub async fn plan(&self, manifest: &Value, allow_destroy: &[&str]) -> Vec<Value> {
+        let reply = self.ask("plan", json!({"stack": manifest, "allowDestroy": allow_destroy})).await;
+        assert!(reply["error"].is_null(), "the plan was refused: {reply}");
+        list(&reply["items"]).to_vec()
+    }
+
     pub async fn get(&self, name: &str) -> Stack {
         self.accepted("get", json!({"name": name})).await
     }
@@ -121,7 +128,7 @@ impl System {
         all.iter().filter(|event| event.subject == subject).map(|event| event.json()).collect()
     }
 
-    async fn accepted(&self, verb: &str, body: Value) -> Stack {
+    pub async fn accepted(&self, verb: &str, body: Value) -> Stack {
         let reply = self.ask(verb, body).await;
         assert!(reply["error"].is_null(), "{verb} was refused: {reply}");
         Stack(reply["stack"].clone())

@@ -135,6 +135,14 @@ impl Azure {
         .await;
     }
 
+    /// A token of this client, for a stand-in to hand out.
+    pub async fn token(&self, client: &str) -> String {
+        let form = format!("grant_type=client_credentials&client_id={client}&client_secret=any&scope=any");
+        let request = self.http.post(format!("{}/tenant/oauth2/v2.0/token", self.url)).body(form);
+        let reply: Value = request.send().await.unwrap().json().await.unwrap();
+        reply["access_token"].as_str().unwrap().to_owned()
+    }
+
     pub async fn expire_tokens(&self) {
         self.call(Method::POST, "expire-tokens", None).await;
     }

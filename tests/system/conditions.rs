@@ -30,7 +30,10 @@ async fn a_generation_that_fails_is_never_ready_and_the_next_clears_its_error() 
     system.apply(&with_nic(json!({"dnsServers": ["10.0.0.3"]}))).await;
     system.azure.clear_faults().await;
     let stack = system.ready("shop").await;
-    assert!(stack.is("LastAsyncOperation") && !stack.0["status"].to_string().contains("Outer"), "{stack:?}");
+    // Only the history remembers.
+    let mut status = stack.0["status"].clone();
+    assert!(status["history"].take().to_string().contains("Outer"), "{}", stack.0);
+    assert!(stack.is("LastAsyncOperation") && !status.to_string().contains("Outer"), "{stack:?}");
     for event in system.states("shop").await {
         let stack = Stack(event["stack"].clone());
         assert!(stack.generation() != 2 || !stack.is("Ready"), "{stack:?}");
