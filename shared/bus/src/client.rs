@@ -25,14 +25,16 @@ const COORDINATOR_PATIENCE: Duration = LEASE_TIMEOUT.saturating_add(Duration::fr
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
 
+/// Why a request failed, and whether it may have had an effect.
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
-    /// Nothing was changed.
+    /// Nothing was changed, unless the code is `Unavailable`. [`Self::is`] tests the code.
     #[error(transparent)]
     Refused(#[from] v1::Error),
     /// Nothing was changed.
     #[error("no coordinator answers on NATS; start lazuli-coordinator, or run `lazuli up`")]
     NoCoordinator,
+    /// The request may have been carried out.
     #[error("the coordinator's answer cannot be read")]
     BadReply(#[source] v1::Error),
     /// The request may or may not have been carried out. Every request is safe to repeat.
@@ -40,6 +42,11 @@ pub enum ClientError {
     Bus(#[from] BusError),
 }
 
+/// A connection to Lazuli's API. Clones share it.
+///
+/// Each method joins the pages of a long reply, and waits out a coordinator's takeover. A request times
+/// out after 30 s, or 15 minutes for a plan or an import. Dropping a future never undoes or stops what
+/// the coordinator has accepted, and every request is safe to repeat.
 #[derive(Clone, Debug)]
 pub struct Client {
     bus: Bus,
@@ -47,10 +54,12 @@ pub struct Client {
 }
 
 impl Client {
+    /// Tries once. After it has succeeded, the connection mends itself.
     pub async fn connect(settings: &NatsSettings) -> Result<Self, BusError> {
         Ok(Self::over(Bus::connect(settings, "lazuli").await?))
     }
 
+    /// A client on a connection that is already there.
     pub fn over(bus: Bus) -> Self {
         Self { bus, format: Format::Json }
     }
@@ -62,6 +71,8 @@ impl Client {
 
     /// Stores a stack, in its own namespace or else the default one. The reply has at most the first
     /// page of its resources.
+    ///
+    /// `allow_destroy` has the paths of the clusters, pools, zones, vnets and subnets that it may remove.
     pub async fn apply(&self, stack: Stack, allow_destroy: Vec<String>) -> Result<StackReply, ClientError> {
         let namespace = namespace_of(&stack);
         self.call(
@@ -85,10 +96,19 @@ impl Client {
         }
     }
 
-    /// Applies, and returns the stack once that generation is Ready. It has no time-out of its own.
+    /// [`Self::apply`] with no leave to destroy, then [`Self::wait_ready`].
     pub async fn apply_and_wait(&self, stack: Stack) -> Result<Stack, ClientError> {
-        let mut events = self.watch(&namespace_of(&stack), stack.name()).await?;
         let applied = self.apply(stack, Vec::new()).await?.stack.unwrap_or_default();
+        self.wait_ready(&applied).await
+    }
+
+    /// Takes the stack from a reply, and returns it once it is Ready for that generation or a later one.
+    ///
+    /// It outlasts `Stalled` and an absent coordinator, so put a time-out around it. If the stack is
+    /// deleted meanwhile, it fails with `Conflict` or `NotFound`.
+    pub async fn wait_ready(&self, applied: &Stack) -> Result<Stack, ClientError> {
+        // Watching before the first read leaves no gap for a change to fall into.
+        let mut events = self.watch(applied.namespace(), applied.name()).await?;
         loop {
             match self.get(applied.namespace(), applied.name()).await {
                 Ok(found) if found.uid() != applied.uid() || found.is_deleting() => {
@@ -207,6 +227,7 @@ impl Client {
         self.call("reconcile", namespace, &named(name)).await
     }
 
+    /// Fetches a cluster's kubeconfig from Azure. Lazuli keeps no copy.
     pub async fn kubeconfig(
         &self,
         namespace: &str,
@@ -261,6 +282,7 @@ impl Client {
 }
 
 impl ClientError {
+    /// Whether this is a refusal with that code.
     pub fn is(&self, code: ErrorCode) -> bool {
         matches!(self, Self::Refused(refusal) if refusal.is(code))
     }
