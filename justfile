@@ -26,7 +26,7 @@ chaos stacks="200" seconds="60":
 simulate seeds="100000":
     LAZULI_SEEDS={{ quote(seeds) }} cargo test --workspace --release --test simulation
 
-# Hold the simulator and Lazuli against Microsoft's Python SDK
+# Hold the simulator and Lazuli against other people's clients and tools
 interop:
     tests/interop/run
 
@@ -34,6 +34,15 @@ interop:
 lint:
     cargo fmt --all --check
     cargo clippy --workspace --all-targets -- -D warnings
+
+# Check proto/ for style, and for changes that would break a released client or a stored record
+proto:
+    tools=$(tests/interop/tools) && PATH=$tools:$PATH buf lint
+    tools=$(tests/interop/tools) && PATH=$tools:$PATH buf breaking --against tests/interop/proto-baseline.binpb
+
+# At a release: make today's proto/ what later changes must stay compatible with
+proto-baseline: proto
+    tools=$(tests/interop/tools) && PATH=$tools:$PATH buf build --exclude-source-info -o tests/interop/proto-baseline.binpb
 
 # Rewrite the files that are made from the code, such as the manifest reference
 docs:
