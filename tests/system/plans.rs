@@ -47,8 +47,8 @@ async fn a_new_stack_is_all_creates_and_the_plan_writes_nothing() {
 async fn updates_deletes_drift_and_unknown_values_are_told_apart() {
     let system = System::start().await;
     let mut manifest = with_zone();
-    let nics = |names| with_nics(names)["spec"]["networkInterfaces"].clone();
-    manifest["spec"]["networkInterfaces"] = nics(&["kept", "dropped", "lost"]);
+    manifest["spec"]["networkInterfaces"] =
+        with_nics(&["kept", "dropped", "lost"])["spec"]["networkInterfaces"].take();
     manifest["spec"]["networkInterfaces"][0]["enableIpForwarding"] = json!(true);
     manifest["spec"]["privateDnsZones"][0]["records"][0]["ttl"] = json!(60);
     system.converge(&manifest).await;

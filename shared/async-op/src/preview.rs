@@ -77,6 +77,7 @@ async fn remaining(
         machine.item().kind == Kind::Subnet
             && id.resource_type().starts_with("microsoft.compute/virtualmachinescalesets")
     };
-    contents.retain(|id| !question.vacating.contains(&id.key().0) && !(question.nodes_vacate && is_node(id)));
+    contents
+        .retain(|id| !(question.vacating.contains(&id.key().0) || (question.nodes_vacate && is_node(id))));
     confirm(arm, contents).await
 }
