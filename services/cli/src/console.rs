@@ -1,20 +1,31 @@
 //! Standard output and error. Lines are cleaned here, so that no caller can forget to.
 
-use std::io::{self, IsTerminal, Write};
+use std::{
+    io::{self, IsTerminal, Write},
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use terminal_size::{Height, Width, terminal_size_of};
 
 use crate::render::text::{Colour, clean, wrap};
 
-/// Writes lines to standard output.
+static READER_HAS_GONE: AtomicBool = AtomicBool::new(false);
+
+/// Writes prose to standard output. A terminal gets it wrapped at its width.
 pub fn say<L: AsRef<str>>(lines: impl IntoIterator<Item = L>) -> io::Result<()> {
+    write_verbatim(&wrapped(lines, columns(terminal_size_of(io::stdout()))))
+}
+
+/// As [`say`], for lines that wrapping would spoil.
+pub fn say_whole<L: AsRef<str>>(lines: impl IntoIterator<Item = L>) -> io::Result<()> {
     write_verbatim(&joined(lines))
 }
 
-/// As [`say`], for prose: a terminal gets it wrapped at its width, and in colour unless `NO_COLOR` is set.
+/// As [`say`], in colour on a terminal unless `NO_COLOR` is set.
 pub fn show(lines: impl IntoIterator<Item = (Colour, String)>) -> io::Result<()> {
-    let is_terminal = io::stdout().is_terminal();
-    let columns =
-        terminal_size::terminal_size_of(io::stdout()).map_or(usize::MAX, |(width, _)| width.0.into());
-    let is_coloured = is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let columns = columns(terminal_size_of(io::stdout()));
+    let is_coloured =
+        io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let paint = |colour: Colour, line: String| match colour.code().filter(|_| is_coloured) {
         Some(code) => format!("\x1b[{code}m{line}\x1b[0m\n"),
         None => line + "\n",
@@ -25,9 +36,22 @@ pub fn show(lines: impl IntoIterator<Item = (Colour, String)>) -> io::Result<()>
     write_verbatim(&wrapped.collect::<String>())
 }
 
-/// Writes lines to standard error. If that fails there is nowhere left to say so.
+/// Writes prose to standard error. If that fails there is nowhere left to say so.
 pub fn note<L: AsRef<str>>(lines: impl IntoIterator<Item = L>) {
-    let _ = io::stderr().write_all(joined(lines).as_bytes());
+    let _ = io::stderr().write_all(wrapped(lines, columns(terminal_size_of(io::stderr()))).as_bytes());
+}
+
+/// Whether a write has found standard output closed.
+pub fn reader_has_gone() -> bool {
+    READER_HAS_GONE.load(Ordering::Relaxed)
+}
+
+fn columns(size: Option<(Width, Height)>) -> usize {
+    size.map_or(usize::MAX, |(Width(width), _)| width.into())
+}
+
+pub fn wrapped<L: AsRef<str>>(lines: impl IntoIterator<Item = L>, columns: usize) -> String {
+    joined(lines.into_iter().flat_map(|line| wrap(line.as_ref(), columns)))
 }
 
 /// Writes text that is already safe. A reader that has gone is no error: `apply | head -1` must
@@ -35,7 +59,10 @@ pub fn note<L: AsRef<str>>(lines: impl IntoIterator<Item = L>) {
 pub fn write_verbatim(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            READER_HAS_GONE.store(true, Ordering::Relaxed);
+            Ok(())
+        }
         Err(error) => Err(io::Error::new(error.kind(), format!("cannot write the output: {error}"))),
         Ok(()) => Ok(()),
     }

@@ -45,6 +45,21 @@ impl Failure {
         Self { bad_input: refusal.is(ErrorCode::Invalid) || refusal.is(ErrorCode::TooLarge), ..failure }
     }
 
+    /// For a request made of flags, whose refusal names the manifest's fields.
+    pub fn of_flags(mut error: ClientError) -> Self {
+        if let ClientError::Refused(refusal) = &mut error {
+            for problem in &mut refusal.problems {
+                problem.field = match problem.field.as_str() {
+                    "spec.subscriptionId" => "--subscription".into(),
+                    "spec.resourceGroup" => "--resource-group".into(),
+                    "spec.identity" => "--identity".into(),
+                    _ => continue,
+                };
+            }
+        }
+        error.into()
+    }
+
     /// Succeeds if there are no failures; else says them all.
     pub fn unless_any(failures: Vec<Self>) -> Outcome {
         if failures.is_empty() {

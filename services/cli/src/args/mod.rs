@@ -5,7 +5,7 @@ mod up;
 
 use std::{path::PathBuf, time::Duration};
 
-use clap::{Args, Parser, Subcommand, ValueEnum, builder::FalseyValueParser};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, builder::FalseyValueParser};
 use lazuli_api::{DEFAULT_NAMESPACE, is_dns_label};
 use lazuli_bus::NatsSettings;
 use lazuli_runtime::{LogFormat, RuntimeSettings};
@@ -279,6 +279,14 @@ pub struct Kubeconfig {
     pub admin: bool,
 }
 
+impl Cli {
+    /// Beside the flags, 80 columns leave no room for their help.
+    pub fn with_narrow_help() -> clap::Command {
+        let narrow = |command: clap::Command| command.mut_args(|argument| argument.next_line_help(true));
+        narrow(Self::command()).mut_subcommands(narrow)
+    }
+}
+
 impl Global {
     pub fn namespace(&self) -> &str {
         self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE)
@@ -304,8 +312,6 @@ fn dns_label(text: &str) -> Result<String, &'static str> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

@@ -45,7 +45,10 @@ pub async fn delete(client: &Client, targets: &[(&str, &str)], args: &Delete) ->
             (_, true) => (client.abandon(namespace, name).await?, "is being abandoned"),
             _ => (client.delete(namespace, name).await?, "is being deleted"),
         };
-        Ok(Started { stack: reply.stack.unwrap_or_default(), until: Until::Deleted, news: news.to_owned() })
+        let stack = reply.stack.unwrap_or_default();
+        let is_held = stack.is_paused() && !args.abandon;
+        let caveat = if is_held { ", but it is paused: nothing happens until `lazuli resume`" } else { "" };
+        Ok(Started { stack, until: Until::Deleted, news: format!("{news}{caveat}") })
     })
     .await
 }

@@ -9,19 +9,12 @@ use crate::{
     args::{Doctor, Global},
     console,
     failure::{Failure, Outcome},
-    render::text::Colour,
+    render,
 };
 
 pub async fn doctor(global: &Global, args: &Doctor) -> Outcome {
     let findings = examine(global, args).await?;
-    console::show(findings.iter().flat_map(|finding| {
-        let (colour, verdict) = if finding.healthy { (Colour::Green, "ok") } else { (Colour::Red, "FAIL") };
-        let advice = (!finding.advice.is_empty())
-            .then(|| (Colour::Plain, format!("      To mend it: {}", finding.advice)));
-        [(colour, format!("{verdict:<4}  {}: {}", finding.subject, finding.message))]
-            .into_iter()
-            .chain(advice)
-    }))?;
+    console::show(render::doctor::findings(&findings))?;
     match findings.iter().filter(|finding| !finding.healthy).count() {
         0 => Ok(()),
         failed => Err(Failure::new(format!("{failed} of {} checks failed", findings.len()))),
@@ -53,7 +46,7 @@ async fn examine(global: &Global, args: &Doctor) -> Outcome<Vec<Finding>> {
     let mut findings = vec![finding("NATS", "takes our connection".into(), "")];
     match client.doctor(global.namespace(), &request).await {
         Ok(found) => findings.extend(found),
-        Err(error @ ClientError::Refused(_)) => return Err(error.into()),
+        Err(error @ ClientError::Refused(_)) => return Err(Failure::of_flags(error)),
         Err(ClientError::NoCoordinator) => {
             let advice = "start it, or read its log: it waits while NATS has no JetStream, or no leader";
             findings.push(finding(PROGRAM, "does not answer".into(), advice));

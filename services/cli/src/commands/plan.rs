@@ -21,6 +21,7 @@ pub async fn plan(client: &Client, stacks: Vec<Stack>, args: &Plan) -> Outcome<E
     for stack in stacks {
         let (namespace, name) = (stack.namespace().to_owned(), stack.name().to_owned());
         let title = title(&namespace, &name);
+        let spec = stack.spec.clone().unwrap_or_default();
         let plan = match client.plan(stack, args.destroying.allow_destroy.clone()).await {
             Err(ClientError::Refused(refusal)) => {
                 failures.push(Failure::refused(&format!("{title}: "), &refusal));
@@ -33,7 +34,7 @@ pub async fn plan(client: &Client, stacks: Vec<Stack>, args: &Plan) -> Outcome<E
             failures.push(Failure::new(format!("{title}: the plan is incomplete")));
         }
         if args.output == Output::Table {
-            console::show(render::plan::plan(&title, &plan))?;
+            console::show(render::plan::plan(&title, &spec, &plan))?;
         }
         let mut document = json!({"namespace": namespace, "name": name});
         document

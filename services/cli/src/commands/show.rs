@@ -14,7 +14,7 @@ use crate::{
     args::{Get, Output},
     console,
     failure::Outcome,
-    render::{export, stack, text::Colour},
+    render::{export, stack},
 };
 
 pub async fn get(client: &Client, namespace: &str, args: &Get) -> Outcome {
@@ -39,18 +39,19 @@ pub async fn get(client: &Client, namespace: &str, args: &Get) -> Outcome {
         }
         (Output::Json, _) => console::write_verbatim(&export::json(&json!({ "stacks": documents() })))?,
         (Output::Table | Output::Yaml, []) if !args.watch => {
-            console::note([if args.all_namespaces {
-                "No stacks.".into()
-            } else {
-                format!("No stacks in namespace {namespace}.")
-            }]);
+            let which = if args.selector.is_some() { " with those labels" } else { "" };
+            let place =
+                if args.all_namespaces { String::new() } else { format!(" in namespace {namespace}") };
+            console::note([format!("No stacks{which}{place}.")]);
         }
         (Output::Yaml, _) => console::write_verbatim(&export::yaml(&documents())?)?,
-        (Output::Table, _) => console::say(table.start(&stacks, Time::now()))?,
+        (Output::Table, _) => console::say_whole(table.start(&stacks, Time::now()))?,
     }
 
     let Some(mut events) = events else { return Ok(()) };
-    while let Some(event) = events.next().await {
+    while !console::reader_has_gone()
+        && let Some(event) = events.next().await
+    {
         let Some(told) = event.stack.filter(is_chosen) else { continue };
         // An event has no spec.
         let stack = match client.get(told.namespace(), told.name()).await {
@@ -59,7 +60,7 @@ pub async fn get(client: &Client, namespace: &str, args: &Get) -> Outcome {
             _ => told,
         };
         match args.output {
-            Output::Table => console::say(table.change(&stack, event.deleted, Time::now()))?,
+            Output::Table => console::say_whole(table.change(&stack, event.deleted, Time::now()))?,
             Output::Json => console::write_verbatim(&export::json(&to_json(&stack)))?,
             Output::Yaml => console::write_verbatim(&format!("---\n{}", export::yaml(&[to_json(&stack)])?))?,
         }
@@ -68,12 +69,15 @@ pub async fn get(client: &Client, namespace: &str, args: &Get) -> Outcome {
 }
 
 pub async fn describe(client: &Client, namespace: &str, name: &str) -> Outcome {
-    let lines = stack::describe(&client.get(namespace, name).await?, Time::now());
-    Ok(console::show(lines.into_iter().map(|line| (Colour::Plain, line)))?)
+    Ok(console::say(stack::describe(&client.get(namespace, name).await?, Time::now()))?)
 }
 
 /// A file or a pipe gets Azure's exact bytes, which `kubeconfigSha256` is the hash of.
 pub async fn kubeconfig(client: &Client, namespace: &str, request: &KubeconfigRequest) -> Outcome {
     let text = client.kubeconfig(namespace, request).await?;
-    Ok(if io::stdout().is_terminal() { console::say(text.lines()) } else { console::write_verbatim(&text) }?)
+    Ok(if io::stdout().is_terminal() {
+        console::say_whole(text.lines())
+    } else {
+        console::write_verbatim(&text)
+    }?)
 }

@@ -13,7 +13,7 @@ use crate::{
     console,
     failure::{Failure, Outcome},
     manifests,
-    render::{export, text::chain, title},
+    render::{export, import, title},
 };
 
 pub async fn import(client: &Client, namespace: &str, args: &Import) -> Outcome {
@@ -24,18 +24,13 @@ pub async fn import(client: &Client, namespace: &str, args: &Import) -> Outcome 
         identity: args.identity.clone().unwrap_or_default(),
         ..ImportRequest::default()
     };
-    let reply = client.import(namespace, &request).await?;
-    let manifest = to_json(&reply.stack.unwrap_or_default());
+    let reply = client.import(namespace, &request).await.map_err(Failure::of_flags)?;
+    let mut manifest = to_json(&reply.stack.unwrap_or_default());
+    import::tidy(&mut manifest);
     let text =
         if args.output == Some(Output::Json) { export::json(&manifest) } else { export::yaml(&[manifest])? };
     console::write_verbatim(&text)?;
-    let skipped = reply.skipped.iter().map(|it| format!("  {}", chain(&[&it.path, &it.id, &it.message])));
-    console::note(
-        (!reply.skipped.is_empty())
-            .then(|| "Left out of the manifest:".to_owned())
-            .into_iter()
-            .chain(skipped),
-    );
+    console::note(import::left_out(&reply.skipped));
     Ok(())
 }
 
@@ -76,7 +71,7 @@ pub async fn restore(client: &Client, export: ExportReply, only: Option<&str>) -
         let title = title(stack.namespace(), stack.name());
         let news = match client.restore(&export.installation, exported).await {
             Ok(reply) if !reply.changed => "exists, and is left as it is",
-            Ok(_) if stack.is_deleting() => "restored, paused; its deletion is not",
+            Ok(_) if stack.is_deleting() => "restored, paused, and no longer being deleted",
             Ok(_) => "restored, paused",
             Err(ClientError::Refused(refusal)) => {
                 failures.push(Failure::refused(&format!("{title}: "), &refusal));

@@ -49,8 +49,9 @@ fn timing(item: &ResourceStatus, now: Time) -> String {
         time if time >= now => format!("next try in {}", brief(time.since(now))),
         _ => format!("next try was due {} ago", age(seconds, now)),
     };
+    let is_news = |awaited: &&String| !item.message.contains(&format!("waiting for {awaited}"));
     let parts = [
-        item.waiting_for.as_ref().map(|awaited| format!("waits for {awaited}")),
+        item.waiting_for.as_ref().filter(is_news).map(|awaited| format!("waits for {awaited}")),
         item.operation_start_time.map(|start| format!("began {} ago", age(start.seconds, now))),
         item.next_try_time.map(|time| next_try(time.seconds)),
     ];

@@ -1,8 +1,12 @@
 //! Turns status into text. Nothing here does I/O or reads the clock.
 
+pub mod doctor;
 pub mod export;
+pub mod import;
 pub mod item;
 pub mod plan;
+#[cfg(test)]
+mod snapshots;
 pub mod stack;
 pub mod text;
 

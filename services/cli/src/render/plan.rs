@@ -2,7 +2,7 @@
 
 use lazuli_api::{
     action,
-    v1::{PlanReply, PlannedField, PlannedItem},
+    v1::{PlanReply, PlannedField, PlannedItem, StackSpec},
 };
 
 use super::text::{Colour, chain};
@@ -19,7 +19,7 @@ const ACTIONS: [(&str, char, Colour, &str); 8] = [
     (action::ERROR, '!', Colour::Red, "unreadable"),
 ];
 
-pub fn plan(title: &str, plan: &PlanReply) -> Vec<(Colour, String)> {
+pub fn plan(title: &str, spec: &StackSpec, plan: &PlanReply) -> Vec<(Colour, String)> {
     if plan.items.is_empty() {
         return vec![(Colour::Plain, format!("{title}: no changes; Azure is as declared"))];
     }
@@ -29,7 +29,7 @@ pub fn plan(title: &str, plan: &PlanReply) -> Vec<(Colour, String)> {
     let counts =
         counts.into_iter().chain([(plan.unchanged as usize, "unchanged")]).filter(|(count, _)| *count > 0);
     let summary = counts.map(|(count, words)| format!("{count} {words}")).collect::<Vec<_>>().join(", ");
-    let items = plan.items.iter().flat_map(item);
+    let items = plan.items.iter().flat_map(|it| item(it, spec));
     [(Colour::Plain, heading)]
         .into_iter()
         .chain(items)
@@ -37,7 +37,7 @@ pub fn plan(title: &str, plan: &PlanReply) -> Vec<(Colour, String)> {
         .collect()
 }
 
-fn item(item: &PlannedItem) -> Vec<(Colour, String)> {
+fn item(item: &PlannedItem, spec: &StackSpec) -> Vec<(Colour, String)> {
     let known = ACTIONS.iter().find(|(action, ..)| *action == item.action);
     let (sign, colour) = known.map_or(('?', Colour::Plain), |(_, sign, colour, _)| (*sign, *colour));
     let drift = if item.drift { " (changed outside Lazuli)" } else { "" };
@@ -48,17 +48,30 @@ fn item(item: &PlannedItem) -> Vec<(Colour, String)> {
         .fields
         .iter()
         .filter(|_| item.action != action::REFUSE)
-        .map(|it| field(it, item.action == action::CREATE));
+        .map(|it| field(it, spec, item.action == action::CREATE));
     let details = cause.into_iter().chain(fields).map(|line| (Colour::Plain, format!("      {line}")));
     [(colour, heading)].into_iter().chain(details).collect()
 }
 
-fn field(field: &PlannedField, is_new: bool) -> String {
-    let shown = |json: &'_ str| if json == "null" { "(none)".to_owned() } else { json.to_owned() };
+fn field(field: &PlannedField, spec: &StackSpec, is_new: bool) -> String {
+    let shown = |json: &'_ str| if json == "null" { "(none)".to_owned() } else { with_short_ids(json, spec) };
     let new = if field.unknown { "(known after apply)".to_owned() } else { shown(&field.new) };
     if is_new {
         format!("{}: {new}", field.field)
     } else {
         format!("{}: {} -> {new}", field.field, shown(&field.old))
     }
+}
+
+/// Ids in the stack's own group lose the start that they share, which alone is wider than a terminal.
+fn with_short_ids(json: &str, spec: &StackSpec) -> String {
+    let start =
+        format!("/subscriptions/{}/resourceGroups/{}/providers/", spec.subscription_id, spec.resource_group);
+    let parts = json.split('"').map(|text| match text.split_at_checked(start.len()) {
+        Some((head, rest)) if head.eq_ignore_ascii_case(&start) => {
+            rest.split_once('/').map_or(text, |(_, path)| path)
+        }
+        _ => text,
+    });
+    parts.collect::<Vec<_>>().join("\"")
 }

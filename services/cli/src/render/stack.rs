@@ -1,6 +1,6 @@
 //! Whole stacks: the table of `get`, and `describe`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use lazuli_api::{
     Time, condition,
@@ -12,8 +12,8 @@ use super::{
     text::{age, brief, chain, indented, table},
 };
 
-/// The width of the status in a table that goes on, whose later rows cannot be known.
-const WATCHED_STATUS_WIDTH: usize = 20;
+/// For a table that goes on, whose later rows cannot be known. With the age, they fit 80 columns.
+const WATCHED_WIDTHS: [usize; 5] = [12, 16, 5, 22, 7];
 
 /// The table of `get`, to which `--watch` adds a row for each change.
 pub struct Table {
@@ -27,8 +27,7 @@ impl Table {
     const HEADINGS: [&str; 5] = ["NAMESPACE", "NAME", "READY", "STATUS", "ITEMS"];
 
     pub fn new(stacks: &[Stack], has_namespaces: bool, goes_on: bool) -> Self {
-        let mut widths = Self::HEADINGS.map(str::len);
-        widths[3] = if goes_on { WATCHED_STATUS_WIDTH } else { widths[3] };
+        let mut widths = if goes_on { WATCHED_WIDTHS } else { Self::HEADINGS.map(str::len) };
         for cells in stacks.iter().map(|stack| Self::cells(stack, false)) {
             widths = std::array::from_fn(|column| widths[column].max(cells[column].len()));
         }
@@ -189,8 +188,12 @@ fn conditions(conditions: &[Condition], now: Time) -> Vec<String> {
             since.unwrap_or_default(),
         ]
     }));
-    let message =
-        |condition: &Condition| (!condition.message.is_empty()).then(|| format!("    {}", condition.message));
+    // One failure is the message of five conditions.
+    let mut told = HashSet::new();
+    let mut message = |condition: &Condition| {
+        let text = if told.insert(condition.message.clone()) { &condition.message } else { "(as above)" };
+        (!condition.message.is_empty()).then(|| format!("    {text}"))
+    };
     rows.into_iter()
         .zip(conditions)
         .flat_map(|(row, condition)| [Some(row), message(condition)])

@@ -28,7 +28,8 @@ impl Colour {
 
 /// Whether a terminal would obey the character, or reorder text for it.
 pub fn is_unsafe(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// One line with no escapes, whatever a user or Azure wrote.
@@ -58,7 +59,7 @@ pub fn fit(line: &str, columns: usize) -> String {
 /// Cleans a line and breaks it at spaces, indenting what follows. An id or a URL stays whole.
 pub fn wrap(line: &str, columns: usize) -> Vec<String> {
     let line = clean(line);
-    let hanging = " ".repeat(line.len() - line.trim_start().len() + 4);
+    let hanging = " ".repeat(hanging_indent(&line, columns));
     let (mut lines, mut current) = (Vec::new(), String::new());
     for (index, word) in line.split(' ').enumerate() {
         let would_fit_alone = hanging.len() + word.width() <= columns;
@@ -71,6 +72,16 @@ pub fn wrap(line: &str, columns: usize) -> Vec<String> {
     }
     lines.push(current);
     lines
+}
+
+/// Under a bullet's text, or a row's second column if that leaves room; else a step in.
+fn hanging_indent(line: &str, columns: usize) -> usize {
+    let text = line.trim_start_matches(' ');
+    if text.starts_with("- ") && !text.contains("  ") {
+        return line.len() - text.len() + 2;
+    }
+    let second_column = text.split_once("  ").map(|(_, rest)| line.width() - rest.trim_start().width());
+    second_column.filter(|start| *start <= columns / 4).unwrap_or(line.len() - text.len() + 4)
 }
 
 /// Lines with their cells in columns.
@@ -134,6 +145,7 @@ mod tests {
     #[test]
     fn prose_wraps_under_itself_and_an_id_stays_whole() {
         assert_eq!(wrap("  one two three four", 13), ["  one two", "      three", "      four"]);
+        assert_eq!(wrap("ok    one two three four five", 24), ["ok    one two three four", "      five"]);
         assert_eq!(wrap("id: /subscriptions/s", 13), ["id: /subscriptions/s"]);
     }
 

@@ -28,7 +28,12 @@ impl View {
     fn headline(&self) -> String {
         let (title, count) = (self.goal.title(), stack::ready_count(&self.stack));
         match self.goal.until {
-            Until::Ready | Until::Condition(..) => format!("{title}: {count} items ready"),
+            Until::Ready => format!("{title}: {count} items ready"),
+            Until::Condition(name, _) => match self.stack.condition(name) {
+                Some(it) => format!("{title}: {name} is {} ({}), {count} items ready", it.status, it.reason),
+                None => format!("{title}: has no condition {name}, {count} items ready"),
+            },
+            Until::Deleted if !self.stack.is_deleting() => format!("{title}: not being deleted"),
             Until::Reconciled => format!("{title}: checking Azure, {count} items ready"),
             Until::Deleted => format!("{title}: deleting, {} to go", self.stack.resources().len()),
         }
@@ -85,7 +90,7 @@ impl View {
 
     /// What still waits, and why.
     pub fn when_timed_out(&self, now: Time) -> Vec<String> {
-        let waits = |item: &&ResourceStatus| self.goal.until == Until::Deleted || !item.is_ready();
+        let waits = |item: &&ResourceStatus| self.stack.is_deleting() || !item.is_ready();
         let mut waiting: Vec<_> = self.stack.resources().iter().filter(waits).collect();
         waiting.sort_by_key(|item| urgency(item));
         let explained = waiting.iter().take(MAX_EXPLAINED_ITEMS).flat_map(|item| item::in_full(item, now));
@@ -190,6 +195,19 @@ mod tests {
             view.when_timed_out(Time(0)),
             ["stack shop: 1/2 items ready", "  no coordinator", "  Pending   b", "      WaitingForService"]
         );
+    }
+
+    #[test]
+    fn a_time_out_says_how_the_awaited_thing_stands() {
+        let mut view = view(&[("a", "Failed", "NotOwned")]);
+        for (until, headline) in [
+            (Until::Deleted, "stack shop: not being deleted"),
+            (Until::Condition("Ready", true), "stack shop: Ready is False (NotOwned), 0/1 items ready"),
+            (Until::Condition("Synced", true), "stack shop: has no condition Synced, 0/1 items ready"),
+        ] {
+            view.goal.until = until;
+            assert_eq!(view.when_timed_out(Time(0))[0], headline);
+        }
     }
 
     #[test]

@@ -3,6 +3,8 @@
 // Clippy allows these in tests, but not in their helpers.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+#[cfg(unix)]
+mod day_two;
 mod limits;
 mod offline;
 mod sandbox;

@@ -71,6 +71,33 @@ async fn unreachable_nats_is_one_line() {
 }
 
 #[tokio::test]
+async fn doctor_says_how_to_reach_nats() {
+    let (sandbox, _port) = without_nats();
+    let ran = sandbox.run("doctor").await.gives(1, &["1 of 1 checks failed"]);
+    assert!(ran.stdout.starts_with("FAIL  NATS: cannot reach"), "{ran:?}");
+    assert!(ran.stdout.contains("To mend it:\n  - check NATS_URL"), "{ran:?}");
+}
+
+#[tokio::test]
+async fn schema_and_completions_need_no_server() {
+    let (sandbox, _port) = without_nats();
+    sandbox.run("schema").await.gives(0, &["json-schema.org", "\"additionalProperties\": false"]);
+    for shell in ["bash", "zsh", "fish"] {
+        sandbox.run(&format!("completions {shell}")).await.gives(0, &["allow-destroy"]);
+    }
+}
+
+#[tokio::test]
+async fn an_argument_cannot_carry_escapes_into_a_complaint() {
+    let (mut sandbox, _port) = without_nats();
+    sandbox.set("CLICOLOR_FORCE", 1);
+    for line in ["get a\x1b[2J\u{9b}", "get --a\x1b[2J\u{9b}", "validate -f a\x1b[2J\u{9b}"] {
+        let ran = sandbox.run(line).await.gives(2, &[]);
+        assert!(!ran.stderr.contains(['\x1b', '\u{9b}']), "{ran:?}");
+    }
+}
+
+#[tokio::test]
 async fn up_names_all_that_azure_needs_before_starting_anything() {
     let sandbox = Sandbox::new();
     sandbox.run("up").await.gives(2, &["LAZULI_INSTALLATION", "AZURE_TENANT_ID", "--simulate"]);

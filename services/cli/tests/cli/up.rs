@@ -14,7 +14,7 @@ use crate::sandbox::{PATIENCE, SHOP, Sandbox};
 const OUTPUTS: [&str; 4] =
     ["stack shop is Ready", "privateIpAddress: 10.20.0.10", "records/bastion", "controlPlaneEndpoint: "];
 
-async fn sandbox() -> Sandbox {
+pub async fn sandbox() -> Sandbox {
     let mut sandbox = Sandbox::new();
     let server = lazuli_local_nats::obtain(|line| println!("{line}")).await.unwrap();
     sandbox.set("NATS_SERVER_BIN", std::path::absolute(server).unwrap().display());
@@ -22,7 +22,7 @@ async fn sandbox() -> Sandbox {
 }
 
 /// Starts `up` in a process group of its own, as a shell does, and points the sandbox at it.
-async fn serve(sandbox: &mut Sandbox, flags: &str) -> Child {
+pub async fn serve(sandbox: &mut Sandbox, flags: &str) -> Child {
     let mut command = sandbox.command(&format!("up --simulate {flags}"));
     let mut up = command.stderr(Stdio::inherit()).process_group(0).spawn().unwrap();
     let mut lines = BufReader::new(up.stdout.take().unwrap()).lines();
@@ -113,7 +113,7 @@ async fn it_serves_every_command_and_ctrl_c_leaves_no_child() {
 async fn a_time_out_says_what_waits_and_kill_9_leaves_no_child() {
     let mut sandbox = sandbox().await;
     let mut up = serve(&mut sandbox, "--time-scale 1000").await;
-    let waiting = ["timed out after 1s", "managedClusters/shop", "waits for"];
+    let waiting = ["timed out after 1s", "managedClusters/shop", "waiting for virtualNetworks/main"];
     sandbox.run("apply -f shop.yaml --wait --timeout 1s").await.gives(1, &waiting);
 
     let children = children(&up).await;
