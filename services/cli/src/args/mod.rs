@@ -76,7 +76,7 @@ pub enum Command {
     Export,
     /// Make exported stacks again, paused
     Restore(Restore),
-    /// Check NATS, the services, their credentials and their access to Azure
+    /// Check NATS, the services, and their access to Azure
     Doctor(Doctor),
     /// Print the manifest's JSON Schema, for editors
     Schema,
