@@ -34,7 +34,7 @@ const FIELDS: &[Field] = &[
     Field::new("tier", "sku/tier", Compare::Loose).removed(Removal::Reset("\"Free\"")),
     Field::new("dnsPrefix", "properties/dnsPrefix", Compare::Loose),
     Field::new("nodeResourceGroup", "properties/nodeResourceGroup", Compare::Loose),
-    Field::new("userAssignedIdentity", "identity/type", Compare::Loose)
+    Field::new("userAssignedIdentity.type", "identity/type", Compare::Loose)
         .removed(Removal::Reset("\"SystemAssigned\"")),
     Field::new("userAssignedIdentity.*", "identity/userAssignedIdentities/*", Compare::Present),
     Field::new("kubeletIdentity", "properties/identityProfile/kubeletidentity", Compare::Loose),

@@ -27,8 +27,12 @@ const FIELDS: &[Field] = &[
     Field::new("subnet", each!("subnet/id"), Compare::Loose),
     Field::new("ipConfigurations.*.ipVersion", each!("privateIPAddressVersion"), Compare::Loose),
     Field::new("ipConfigurations.*.privateIpAddress", each!("privateIPAddress"), Compare::Loose),
-    Field::new("ipConfigurations.*.privateIpAddress", each!("privateIPAllocationMethod"), Compare::Loose)
-        .removed(Removal::Reset("\"Dynamic\"")),
+    Field::new(
+        "ipConfigurations.*.privateIpAddress.allocation",
+        each!("privateIPAllocationMethod"),
+        Compare::Loose,
+    )
+    .removed(Removal::Reset("\"Dynamic\"")),
     Field::attachment("ipConfigurations.*.publicIpAddress", each!("publicIPAddress")),
     Field::attachment(
         "ipConfigurations.*.loadBalancerBackendPools",

@@ -10,14 +10,39 @@ const MAX_STRING_BYTES: usize = 255;
 
 const FIELDS: &[Field] = &[
     Field::new("ttl", "properties/ttl", Compare::Exact),
-    Field::new("values", "properties/aRecords", Compare::Unordered),
-    Field::new("values", "properties/aaaaRecords", Compare::Unordered),
-    Field::new("values", "properties/cnameRecord", Compare::Loose),
-    Field::new("values", "properties/mxRecords", Compare::Unordered),
-    Field::new("values", "properties/ptrRecords", Compare::Unordered),
-    Field::new("values", "properties/srvRecords", Compare::Unordered),
-    Field::new("values", "properties/txtRecords", Compare::ExactUnordered),
+    values("properties/aRecords", Compare::Unordered),
+    values("properties/aaaaRecords", Compare::Unordered),
+    values("properties/cnameRecord", Compare::Loose),
+    values("properties/mxRecords", Compare::Unordered),
+    values("properties/ptrRecords", Compare::Unordered),
+    values("properties/srvRecords", Compare::Unordered),
+    values("properties/txtRecords", Compare::ExactUnordered),
 ];
+
+const fn values(at: &'static str, compare: Compare) -> Field {
+    Field::new("values", at, compare).shown_as(as_in_manifest)
+}
+
+/// One record or a list of them, as a list of their texts.
+pub(crate) fn as_in_manifest(records: &Value) -> Value {
+    fn word(value: &Value) -> String {
+        match value {
+            Value::String(text) => text.clone(),
+            Value::Array(strings) => strings.iter().map(word).collect(),
+            other => other.to_string(),
+        }
+    }
+    let text = |record: &Value| {
+        let layouts = ["A", "AAAA", "CNAME", "MX", "PTR", "SRV", "TXT"].into_iter().filter_map(layout);
+        let members = layouts.flat_map(|(_, members)| members).filter_map(|member| record.get(member));
+        members.map(word).collect::<Vec<_>>().join(" ")
+    };
+    match records {
+        Value::Null => Value::Null,
+        Value::Array(records) => records.iter().map(text).collect(),
+        record => json!([text(record)]),
+    }
+}
 
 /// A type's property in ARM, and the members of each record in the order of its text.
 fn layout(record_type: &str) -> Option<(&'static str, &'static [&'static str])> {

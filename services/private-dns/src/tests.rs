@@ -33,3 +33,11 @@ fn a_record_set_has_its_mark_in_its_metadata_and_a_ttl_of_300() {
         assert_eq!(*record::declare(&record, &Found::default(), &declared).unwrap().body(), expected);
     }
 }
+
+#[test]
+fn records_are_shown_as_a_manifest_has_them() {
+    let mx = json!([{"exchange": "mail.a.b", "preference": 10}]);
+    assert_eq!(record::as_in_manifest(&mx), json!(["10 mail.a.b"]));
+    assert_eq!(record::as_in_manifest(&json!([{"value": ["a", "b"]}])), json!(["ab"]));
+    assert_eq!(record::as_in_manifest(&json!({"cname": "a.b"})), json!(["a.b"]));
+}

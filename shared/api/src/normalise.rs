@@ -4,7 +4,7 @@ use prost::{Message, Name};
 use prost_reflect::{DynamicMessage, Value};
 
 use crate::{
-    aks,
+    ArmId, aks,
     schema::{dynamic, rules},
     v1::{ManagedCluster, Stack},
 };
@@ -23,6 +23,36 @@ pub(crate) fn normalise(stack: &mut Stack) {
     spec.location = spec.location.to_ascii_lowercase().replace(' ', "");
     spec.private_dns_zones.iter_mut().for_each(|zone| domain(&mut zone.name));
     spec.managed_clusters.iter_mut().for_each(cluster);
+}
+
+impl Stack {
+    /// Whether the two differ at most in the case of ids and VM sizes, which are stored as written.
+    pub fn means(&self, other: &Self) -> bool {
+        let folded = |stack: &Self| {
+            let mut reflected = dynamic(stack);
+            fold_case(&mut reflected);
+            reflected
+        };
+        // Reflection is slow, and most changes show in the bytes.
+        self.encode_to_vec().eq_ignore_ascii_case(&other.encode_to_vec()) && folded(self) == folded(other)
+    }
+}
+
+/// Maps, `extraProperties` among them, and a record's values are users' text.
+fn fold_case(message: &mut DynamicMessage) {
+    fn fold(value: &mut Value, is_caseless: bool) {
+        match value {
+            Value::String(text) if is_caseless || text.parse::<ArmId>().is_ok() => {
+                text.make_ascii_lowercase()
+            }
+            Value::Message(message) => fold_case(message),
+            Value::List(values) => values.iter_mut().for_each(|value| fold(value, is_caseless)),
+            _ => {}
+        }
+    }
+    for (field, value) in message.fields_mut().filter(|(field, _)| field.name() != "values") {
+        fold(value, matches!(field.name(), "vm_size" | "subscription_id"));
+    }
 }
 
 fn cluster(cluster: &mut ManagedCluster) {

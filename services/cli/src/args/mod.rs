@@ -73,7 +73,11 @@ pub enum Command {
     /// Print a manifest of what a resource group holds
     Import(Import),
     /// Print every stack, for `restore`; with --namespace, those of one
-    Export,
+    Export {
+        /// The default; accepted as for `get`
+        #[arg(short = 'A', long)]
+        all_namespaces: bool,
+    },
     /// Make exported stacks again, paused
     Restore(Restore),
     /// Check NATS, the services, and their access to Azure

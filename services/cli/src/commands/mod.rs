@@ -66,7 +66,7 @@ pub async fn run(command: Command, global: &Global) -> Outcome<ExitCode> {
         Command::Pause(stack) => change::set_paused(&connect().await?, namespace, &stack.name, true).await,
         Command::Resume(stack) => change::set_paused(&connect().await?, namespace, &stack.name, false).await,
         Command::Import(args) => transfer::import(&connect().await?, namespace, args).await,
-        Command::Export => transfer::export(&connect().await?, global.namespace.as_deref()).await,
+        Command::Export { .. } => transfer::export(&connect().await?, global.namespace.as_deref()).await,
         Command::Restore(args) => {
             let export = transfer::read_export(&args.file)?;
             transfer::restore(&connect().await?, export, global.namespace.as_deref()).await

@@ -21,7 +21,8 @@ const ACTIONS: [(&str, char, Colour, &str); 8] = [
 
 pub fn plan(title: &str, spec: &StackSpec, plan: &PlanReply) -> Vec<(Colour, String)> {
     if plan.items.is_empty() {
-        return vec![(Colour::Plain, format!("{title}: no changes; Azure is as declared"))];
+        let what = if plan.creates_stack { "a new stack, with no changes" } else { "no changes" };
+        return vec![(Colour::Plain, format!("{title}: {what}; Azure is as declared"))];
     }
     let heading = format!("{title}{}:", if plan.creates_stack { " (new)" } else { "" });
     let counts = ACTIONS

@@ -47,6 +47,9 @@ impl Cloud {
 
     /// Takes none of the user's Azure settings, so that no real credential or endpoint can be used.
     pub async fn simulated(folder: &Path, args: &Up) -> anyhow::Result<Self> {
+        if args.identities.identities.as_deref().is_some_and(|file| !file.is_empty()) {
+            crate::console::note(["The identities file is not used with --simulate."]);
+        }
         let time_scale = args.time_scale;
         let ca_file = folder.join("simulator-ca.pem");
         let state_file = Some(folder.join("simulator.jsonl"));

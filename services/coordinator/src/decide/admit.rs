@@ -65,7 +65,7 @@ pub(crate) fn update(current: &Tracked, apply: Apply) -> Result<Option<StackReco
             format!("the stack {} is being deleted", current.name()),
         ));
     }
-    if stack == *stored {
+    if stack.means(stored) {
         return Ok(None);
     }
     immutable::check(current, &stack, &graph)?;

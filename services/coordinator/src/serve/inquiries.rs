@@ -197,7 +197,8 @@ async fn examine(bus: &Bus, service: Service, question: &Question) -> Finding {
                 }
                 _ => "check the way to ARM: LAZULI_ARM_ENDPOINT, SSL_CERT_FILE, proxies and network policies",
             };
-            (false, format!("as {identity}: {}", error.message), advice)
+            let place = subscription.map(|id| format!(" in the subscription {id}")).unwrap_or_default();
+            (false, format!("as {identity}{place}: {}", error.message), advice)
         }
     };
     Finding { subject: service.program().into(), healthy, message, advice: advice.into() }

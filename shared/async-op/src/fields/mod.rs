@@ -29,6 +29,7 @@ pub struct Field {
     compare: Compare,
     removal: Removal,
     fixed: bool,
+    in_manifest: fn(&Value) -> Value,
 }
 
 /// What happens in Azure to a field that was declared and no longer is.
@@ -54,7 +55,7 @@ impl Field {
     /// each key of a map, `[name]` each named entry of a list, and `[]` each member of a list that
     /// others add to as well. Each `*` in `name` becomes such a key or entry's name.
     pub const fn new(name: &'static str, at: &'static str, compare: Compare) -> Self {
-        Self { name, at, compare, removal: Removal::Keep, fixed: false }
+        Self { name, at, compare, removal: Removal::Keep, fixed: false, in_manifest: Value::clone }
     }
 
     /// A flag that is off once it is no longer declared.
@@ -69,6 +70,11 @@ impl Field {
 
     pub const fn removed(self, removal: Removal) -> Self {
         Self { removal, ..self }
+    }
+
+    /// For a value that plans and drift events must show in another form than ARM's.
+    pub const fn shown_as(self, in_manifest: fn(&Value) -> Value) -> Self {
+        Self { in_manifest, ..self }
     }
 
     /// For what Azure cannot change and the item's own message does not have.
@@ -195,8 +201,8 @@ impl Declaration {
             .map(|leaf| Difference {
                 change: FieldChange {
                     field: leaf.name.clone(),
-                    old: shown(leaf.place.get(resource).unwrap_or(&Value::Null)),
-                    new: shown(&leaf.value),
+                    old: shown(&(leaf.field.in_manifest)(leaf.place.get(resource).unwrap_or(&Value::Null))),
+                    new: shown(&(leaf.field.in_manifest)(&leaf.value)),
                 },
                 is_fixed: leaf.field.fixed,
                 is_tag: leaf.field.name == TAGS.name,

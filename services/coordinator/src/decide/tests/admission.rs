@@ -8,8 +8,9 @@ fn code(outcome: Result<bool, Error>) -> String {
 fn only_a_change_makes_a_new_generation() {
     let mut world = World::ready(SHOP);
     assert!(!world.apply(&edited("westeurope", "West Europe"), &[]).unwrap());
+    assert!(!world.apply(&edited("Standard_D4s_v5", "STANDARD_D4S_V5"), &[]).unwrap());
     assert_eq!(world.stack.stack().generation(), 1);
-    assert!(world.apply(&edited("ttl: 60", "ttl: 61"), &[]).unwrap());
+    assert!(world.apply(&edited("env: prod", "env: Prod"), &[]).unwrap());
     assert_eq!(world.stack.stack().generation(), 2);
 }
 
