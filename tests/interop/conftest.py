@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from harness.isolation import require_loopback_only
+from harness.kube import kubernetes
 from harness.lazuli import lazuli_up
 from harness.readback import read_stack
 from harness.sdk import LOCATION, Sdk
@@ -32,6 +33,13 @@ def sdk(simulator):
     sdk = Sdk(simulator)
     sdk.resource.resource_groups.create_or_update("rg", {"location": LOCATION})
     return sdk
+
+
+@pytest.fixture(scope="session")
+def kube(tmp_path_factory):
+    """One API server for all tests, so each keeps to namespaces of its own."""
+    with kubernetes(tmp_path_factory.mktemp("kube")) as kube:
+        yield kube
 
 
 def inventory(*sdks):

@@ -1,0 +1,180 @@
+{{/* The start of every object's name. It leaves room for the longest ending within 63 characters. */}}
+{{- define "lazuli.fullname" -}}
+{{- $name := ternary .Release.Name (printf "%s-lazuli" .Release.Name) (contains "lazuli" .Release.Name) -}}
+{{- if gt (len $name) 46 -}}
+{{- $name = printf "%s-%s" (trunc 39 $name | trimSuffix "-") (sha256sum $name | trunc 6) -}}
+{{- end -}}
+{{- $name -}}
+{{- end }}
+
+{{/* This and the next four take {root, name}, where the name is a component's, such as "nic". */}}
+{{- define "lazuli.name" -}}
+{{ include "lazuli.fullname" .root }}-{{ .name }}
+{{- end }}
+
+{{- define "lazuli.selector" -}}
+app.kubernetes.io/name: lazuli
+app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
+app.kubernetes.io/component: {{ .name }}
+{{- end }}
+
+{{- define "lazuli.labels" -}}
+{{ include "lazuli.selector" . }}
+app.kubernetes.io/managed-by: {{ .root.Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .root.Chart.Name .root.Chart.Version | replace "+" "_" }}
+{{- end }}
+
+{{- define "lazuli.metadata" -}}
+name: {{ include "lazuli.name" . }}
+namespace: {{ .root.Release.Namespace | quote }}
+labels:
+  {{- include "lazuli.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "lazuli.disruptionBudget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "lazuli.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  # A pod that cannot start must not block a node's drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "lazuli.selector" . | nindent 6 }}
+{{- end }}
+
+{{/* The part of a pod's spec that every workload shares. Takes {root, name, settings}. */}}
+{{- define "lazuli.podSpec" -}}
+serviceAccountName: {{ include "lazuli.name" . }}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+topologySpreadConstraints:
+  {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+  - topologyKey: {{ . }}
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels:
+        {{- include "lazuli.selector" $ | nindent 8 }}
+  {{- end }}
+{{- with .root.Values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- range $key, $value := pick .settings "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+{{- if $value }}
+{{ $key }}: {{ toJson $value }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "lazuli.containerSecurity" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "lazuli.dnsEgress" -}}
+- ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+{{- end }}
+
+{{/* The port of {url}, or else {fallback}. */}}
+{{- define "lazuli.port" -}}
+{{- regexReplaceAll "^[a-z]+://" (trim .url) "" | splitList "/" | first | regexFind ":[0-9]+$" | trimPrefix ":" | default .fallback -}}
+{{- end }}
+
+{{/* A source for `env`. Takes a list: the Secret's name and the key. */}}
+{{- define "lazuli.secretKey" -}}
+{secretKeyRef: {name: {{ first . | quote }}, key: {{ last . | quote }}}}
+{{- end }}
+
+{{/* A Secret of random values, which an upgrade keeps. Takes {root, name, keys}. */}}
+{{- define "lazuli.generatedSecret" -}}
+{{- $kept := (lookup "v1" "Secret" .root.Release.Namespace (include "lazuli.name" .)).data | default dict -}}
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "lazuli.metadata" . | nindent 2 }}
+data:
+  {{- range .keys }}
+  {{- /* NATS would read a password that starts with a digit as a number. */}}
+  {{ quote . }}: {{ get $kept . | default (printf "pw%s" (randAlphaNum 32) | b64enc) | quote }}
+  {{- end }}
+{{- end }}
+
+{{- define "lazuli.webhookSecret" -}}
+{{ .Values.webhook.existingSecret | default (include "lazuli.name" (dict "root" . "name" "webhook")) }}
+{{- end }}
+
+{{- define "lazuli.nats.secret" -}}
+{{ .Values.nats.auth.existingSecret | default (include "lazuli.name" (dict "root" . "name" "nats-auth")) }}
+{{- end }}
+
+{{/* The host names of the chart's own servers, with spaces between. */}}
+{{- define "lazuli.nats.hosts" -}}
+{{- $name := include "lazuli.name" (dict "root" . "name" "nats") -}}
+{{- $hosts := list -}}
+{{- range until (int .Values.nats.replicas) -}}
+{{- $hosts = append $hosts (printf "%s-%d.%s-headless.%s.svc" $name . $name $.Release.Namespace) -}}
+{{- end -}}
+{{- join " " $hosts -}}
+{{- end }}
+
+{{- define "lazuli.nats.url" -}}
+{{- $urls := list -}}
+{{- range include "lazuli.nats.hosts" . | splitList " " -}}
+{{- $urls = append $urls (printf "%s://%s:4222" (ternary "nats" "tls" (empty $.Values.nats.tls.secret)) .) -}}
+{{- end -}}
+{{- .Values.nats.external.url | default (join "," $urls) -}}
+{{- end }}
+
+{{/* How a program reaches NATS: its `env`, and the `files` to mount, as projected sources. Takes {root, name, settings}. */}}
+{{- define "lazuli.nats.client" -}}
+{{- $nats := .root.Values.nats -}}
+{{- $program := printf "lazuli-%s" .name -}}
+{{- $auth := ternary $nats.external.auth (ternary "own" "none" $nats.auth.enabled) (not (empty $nats.external.url)) -}}
+{{- $ca := ternary $nats.tls.secret $nats.external.caSecret (empty $nats.external.url) -}}
+{{- $cert := and $nats.external.url .settings.natsCertSecret -}}
+{{- $secret := .settings.natsSecret -}}
+{{- if and (not $secret) (has $auth (list "password" "creds" "nkey")) -}}
+{{- fail (printf "%s needs a natsSecret, since nats.external.auth is %s" $program $auth) -}}
+{{- end -}}
+env:
+  NATS_URL: {{ include "lazuli.nats.url" .root | quote }}
+  NATS_INBOX_PREFIX: _INBOX.{{ $program }}
+  {{- if eq $auth "own" }}
+  NATS_USER: {{ $program }}
+  NATS_PASSWORD: {{ include "lazuli.secretKey" (list (include "lazuli.nats.secret" .root) $program) }}
+  {{- else if eq $auth "password" }}
+  NATS_USER: {{ include "lazuli.secretKey" (list $secret "username") }}
+  NATS_PASSWORD: {{ include "lazuli.secretKey" (list $secret "password") }}
+  {{- else if eq $auth "creds" }}
+  NATS_CREDS: /etc/lazuli/user.creds
+  {{- else if eq $auth "nkey" }}
+  NATS_NKEY: /etc/lazuli/user.nk
+  {{- end }}
+  {{- if $ca }}
+  NATS_CA: /etc/lazuli/ca.crt
+  {{- end }}
+  {{- if $cert }}
+  NATS_CERT: /etc/lazuli/tls.crt
+  NATS_KEY: /etc/lazuli/tls.key
+  {{- end }}
+files:
+  {{- with get (dict "creds" "user.creds" "nkey" "user.nk") $auth }}
+  - secret: {name: {{ quote $secret }}, items: [{key: {{ . }}, path: {{ . }}}]}
+  {{- end }}
+  {{- with $ca }}
+  - secret: {name: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}
+  {{- end }}
+  {{- with $cert }}
+  - secret: {name: {{ quote . }}, items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]}
+  {{- end }}
+{{- end }}

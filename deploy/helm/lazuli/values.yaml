@@ -1,0 +1,115 @@
+# Required: a DNS label, the first part of every owner mark. It cannot change while stacks are stored.
+installation: ""
+
+# Built from deploy/Dockerfile.
+image:
+  repository: lazuli
+  tag: "" # by default the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+azure:
+  # The workload identity of every resource service that has no `clientId` of its own.
+  clientId: ""
+  tenantId: "" # by default the cluster's
+
+# The `identities` list of docs/identities.md. Mount the files that it names with `volumes`.
+identities: []
+
+# For every program. An entry of `services` overrides these: maps are merged and lists replaced.
+defaults:
+  replicas: 2
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  env: {} # NAME: text, or NAME: {secretKeyRef: ...}. It wins over what the chart sets.
+  volumes: []
+  volumeMounts: []
+  podAnnotations: {}
+  podLabels: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  # With nats.external: the Secret that it logs in with, and a kubernetes.io/tls Secret for mutual TLS.
+  natsSecret: ""
+  natsCertSecret: ""
+
+# Each takes the keys of `defaults`, and a resource service also `clientId`.
+services:
+  coordinator:
+    resources:
+      requests: {cpu: 100m, memory: 128Mi}
+      limits: {memory: 1Gi}
+  network: {}
+  nic: {}
+  private-dns: {}
+  managed-cluster: {}
+
+# Drift events from Event Grid. It speaks plain HTTP, so put an ingress with TLS in front of its Service.
+webhook:
+  enabled: false
+  existingSecret: "" # with the key `secret`; by default one is generated
+
+log:
+  format: json
+  filter: "" # such as lazuli=debug
+
+otel:
+  endpoint: "" # OTLP over HTTP, such as http://collector.monitoring:4318
+  env: {} # other OTEL_* variables, in the form of `defaults.env`
+
+monitoring:
+  scrapeAnnotations: true
+  podMonitor: {enabled: false, interval: 30s, labels: {}}
+  prometheusRule: {enabled: false, labels: {}}
+  dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}
+
+# Each `...From` is a list of NetworkPolicy peers. An empty one admits nobody.
+networkPolicy:
+  enabled: true
+  scrapeFrom:
+    - namespaceSelector: {}
+  webhookFrom:
+    - namespaceSelector: {}
+  natsFrom: # besides Lazuli's own pods
+    - namespaceSelector: {}
+  extraEgress: [] # rules for Lazuli's programs, such as for a proxy
+
+nats:
+  # Users who may apply and delete the stacks of one Lazuli namespace, or only read them: [{name, namespace}]
+  publishers: []
+  readers: []
+  auth:
+    enabled: true
+    # A Secret with a password under each user's name, and under `lazuli-route`. By default they are generated.
+    existingSecret: ""
+  tls:
+    secret: "" # with tls.crt, tls.key and ca.crt; for clients and routes
+  replicas: 3
+  image:
+    repository: nats
+    tag: 2.12.5-alpine
+    pullPolicy: IfNotPresent
+  storage:
+    size: 10Gi
+    className: "" # by default the cluster's
+  resources:
+    requests: {cpu: 200m, memory: 256Mi}
+    limits: {memory: 2Gi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+
+  # Your own servers. With a URL the chart brings none, and ignores the rest of `nats`.
+  external:
+    url: "" # a comma-separated list for a cluster
+    # What each program's `natsSecret` holds. password: the keys `username` and `password`;
+    # creds: `user.creds`; nkey: `user.nk`; none: there is no such Secret.
+    auth: password
+    caSecret: "" # with ca.crt
+
+bridge:
+  enabled: false
