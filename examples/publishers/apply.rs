@@ -14,13 +14,12 @@ use lazuli_bus::{
 async fn main() -> Result<()> {
     let file = env::args().nth(1).context("usage: apply FILE [SECONDS]")?;
     let seconds = env::args().nth(2).map_or(Ok(600), |text| text.parse()).context("SECONDS")?;
-    let nats_url = env::var("NATS_URL").unwrap_or("nats://127.0.0.1:4222".into());
 
     let text = fs::read(&file).with_context(|| format!("cannot read {file}"))?;
     let stacks = read_manifests(&text).map_err(|problems| Error::listing(ErrorCode::Invalid, problems))?;
     let [stack] = <[_; 1]>::try_from(stacks).map_err(|_| anyhow!("{file} must hold one stack"))?;
 
-    let client = Client::connect(&NatsSettings { nats_url }).await?;
+    let client = Client::connect(&NatsSettings::from_env()?).await?;
     let applied = client.apply(stack, Vec::new()).await?.stack.unwrap_or_default();
     let Ok(ready) = tokio::time::timeout(Duration::from_secs(seconds), client.wait_ready(&applied)).await
     else {

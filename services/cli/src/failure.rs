@@ -87,7 +87,8 @@ impl From<ClientError> for Failure {
 
 impl From<BusError> for Failure {
     fn from(error: BusError) -> Self {
-        let bad_input = matches!(error, BusError::BadUrl(_) | BusError::TooLarge { .. });
+        let bad_input =
+            matches!(error, BusError::BadUrl(_) | BusError::BadLogin(_) | BusError::TooLarge { .. });
         Self { bad_input, ..Self::new(error_chain(&error)) }
     }
 }

@@ -118,6 +118,7 @@ impl Client {
                 Err(error @ ClientError::Refused(_)) if !error.is(ErrorCode::Unavailable) => {
                     return Err(error);
                 }
+                Err(ClientError::Bus(error)) if error.is_denial() => return Err(error.into()),
                 _ => drop(tokio::time::timeout(LOOK_AGAIN_AFTER, events.next()).await),
             }
         }

@@ -1,54 +1,156 @@
 //! The connection to NATS.
 
-use std::time::Duration;
+use std::{error::Error, fmt, future::ready, io, path::PathBuf, sync::Arc, time::Duration};
 
-use async_nats::{ConnectOptions, ServerAddr};
+use async_nats::{ConnectError, ConnectErrorKind, ServerAddr, rustls};
 use lazuli_runtime::{Context, error_chain};
 
-use crate::{Bus, BusError, nats::Nats};
+use crate::{Bus, BusError, denials::Denials, login, nats::Nats, subject};
 
+const DEFAULT_URL: &str = "nats://127.0.0.1:4222";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const RECONNECT_DELAY: Duration = Duration::from_millis(250);
 /// A server that misses three of these is given up for another.
 const PING_EVERY: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 pub struct NatsSettings {
     /// The NATS server, or a comma-separated list for a cluster
-    #[arg(long, env = "NATS_URL", value_name = "URL", default_value = "nats://127.0.0.1:4222")]
+    #[arg(long, env = "NATS_URL", value_name = "URL", default_value = DEFAULT_URL)]
     #[arg(hide_env_values = true, global = true)]
     pub nats_url: String,
+
+    /// The NATS user to log in as
+    #[arg(long, env = "NATS_USER", value_name = "NAME")]
+    #[arg(hide_env_values = true, hide_short_help = true, global = true)]
+    pub nats_user: Option<String>,
+
+    /// That user's password; other processes can see a flag, so prefer the variable
+    #[arg(long, env = "NATS_PASSWORD", value_name = "PASSWORD")]
+    #[arg(hide_env_values = true, hide_short_help = true, global = true)]
+    pub nats_password: Option<String>,
+
+    /// Log in to NATS with this credentials file: a user's JWT and seed
+    #[arg(long, env = "NATS_CREDS", value_name = "FILE")]
+    #[arg(hide_env_values = true, hide_short_help = true, global = true)]
+    pub nats_creds: Option<PathBuf>,
+
+    /// Log in to NATS with the nkey seed in this file
+    #[arg(long, env = "NATS_NKEY", value_name = "FILE")]
+    #[arg(hide_env_values = true, hide_short_help = true, global = true)]
+    pub nats_nkey: Option<PathBuf>,
+
+    /// Require TLS of NATS, and trust only the authorities in this PEM file
+    #[arg(long, env = "NATS_CA", value_name = "FILE")]
+    #[arg(hide_env_values = true, hide_short_help = true, global = true)]
+    pub nats_ca: Option<PathBuf>,
+
+    /// The PEM certificate to show NATS, for mutual TLS
+    #[arg(long, env = "NATS_CERT", value_name = "FILE")]
+    #[arg(hide_env_values = true, hide_short_help = true, global = true)]
+    pub nats_cert: Option<PathBuf>,
+
+    /// That certificate's PEM private key
+    #[arg(long, env = "NATS_KEY", value_name = "FILE")]
+    #[arg(hide_env_values = true, hide_short_help = true, global = true)]
+    pub nats_key: Option<PathBuf>,
+
+    /// What reply subjects start with [default: _INBOX.<program>]
+    #[arg(long, env = "NATS_INBOX_PREFIX", value_name = "SUBJECT")]
+    #[arg(hide_env_values = true, hide_short_help = true, global = true)]
+    pub nats_inbox_prefix: Option<String>,
+}
+
+/// It shows nothing that could be a secret, which a URL or a mistaken file name can.
+impl fmt::Debug for NatsSettings {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (formatter.debug_struct("NatsSettings"))
+            .field("nats_user", &self.nats_user)
+            .field("nats_inbox_prefix", &self.nats_inbox_prefix)
+            .finish_non_exhaustive()
+    }
+}
+
+impl NatsSettings {
+    /// For a server that asks for no login, or whose URL holds it.
+    pub fn at(url: impl Into<String>) -> Self {
+        Self { nats_url: url.into(), ..Self::default() }
+    }
+
+    /// From the `NATS_*` variables, for a program with no command line of ours.
+    pub fn from_env() -> Result<Self, clap::Error> {
+        let command = <Self as clap::Args>::augment_args(clap::Command::new("lazuli"));
+        clap::FromArgMatches::from_arg_matches(&command.try_get_matches_from(["lazuli"])?)
+    }
+
+    fn servers(&self) -> Result<Vec<ServerAddr>, BusError> {
+        let urls = if self.nats_url.is_empty() { DEFAULT_URL } else { &self.nats_url };
+        urls.split(',')
+            .map(|url| url.trim().parse().map_err(|cause| BusError::BadUrl(Box::new(cause))))
+            .collect()
+    }
+
+    fn inbox_prefix(&self, program: &str) -> Result<String, BusError> {
+        let Some(prefix) = &self.nats_inbox_prefix else { return Ok(format!("_INBOX.{program}")) };
+        let is_literal = |token: &str| {
+            !token.is_empty() && token.chars().all(|c| c.is_ascii_graphic() && !"*>".contains(c))
+        };
+        if prefix.split('.').all(is_literal) && subject::may_answer_to(&format!("{prefix}.")) {
+            return Ok(prefix.clone());
+        }
+        Err(BusError::BadLogin(format!(
+            "NATS_INBOX_PREFIX is {prefix:?}, but must be a subject with no wildcard, outside `lazuli.` and `$`"
+        )))
+    }
+}
+
+/// Tells a server that turns us away from one that is not there.
+fn explain(cause: ConnectError, servers: &[ServerAddr]) -> BusError {
+    // Host and port only: a URL may hold a password.
+    let shown: Vec<String> =
+        servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
+    let servers = shown.join(", ");
+    let broken = cause.source().and_then(|source| source.downcast_ref::<io::Error>());
+    let was_cut_off = broken.is_some_and(|broken| {
+        matches!(broken.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset)
+    });
+    // In TLS 1.3 a server refuses a client's certificate after the handshake.
+    let was_alerted = broken.and_then(io::Error::get_ref).is_some_and(|inner| inner.is::<rustls::Error>());
+    match cause.kind() {
+        ConnectErrorKind::AuthorizationViolation => BusError::LoginRefused { servers },
+        ConnectErrorKind::Authentication => BusError::BadLogin(error_chain(&cause)),
+        kind if was_alerted || (kind == ConnectErrorKind::Tls && !was_cut_off) => {
+            BusError::Tls { servers, source: cause.into() }
+        }
+        _ => BusError::Unreachable { servers, source: cause.into() },
+    }
 }
 
 impl Bus {
     /// Tries once. After it has succeeded, the connection mends itself.
     pub async fn connect(settings: &NatsSettings, name: &str) -> Result<Self, BusError> {
         lazuli_runtime::install_tls_provider();
-        let servers: Vec<ServerAddr> = (settings.nats_url.split(',').map(|url| url.trim().parse()))
-            .collect::<Result<_, _>>()
-            .map_err(|cause| BusError::BadUrl(Box::new(cause)))?;
-        // Host and port only: a URL may hold a password.
-        let shown: Vec<String> =
-            servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
-
-        let options = ConnectOptions::new()
+        let (servers, inbox_prefix) = (settings.servers()?, settings.inbox_prefix(name)?);
+        let denials = Arc::new(Denials::new(inbox_prefix.clone()));
+        let listener = denials.clone();
+        let options = login::options(settings, &servers)
+            .map_err(BusError::BadLogin)?
             .name(name)
+            .custom_inbox_prefix(inbox_prefix)
+            .event_callback(move |event| {
+                listener.note(event);
+                ready(())
+            })
             .ping_interval(PING_EVERY)
             .connection_timeout(CONNECT_TIMEOUT)
             .reconnect_delay_callback(
                 |attempts| if attempts <= 1 { Duration::ZERO } else { RECONNECT_DELAY },
             );
-        let options = match servers.first().map(|server| (server.username(), server.password())) {
-            Some((Some(user), Some(password))) => options.user_and_password(user.into(), password.into()),
-            Some((Some(token), None)) => options.token(token.into()),
-            _ => options,
-        };
-        let client = (options.connect(servers).await)
-            .map_err(|cause| BusError::Unreachable { servers: shown.join(", "), source: cause.into() })?;
-        Ok(Self::new(Nats::new(client)))
+        let client = options.connect(&servers).await.map_err(|cause| explain(cause, &servers))?;
+        Ok(Self::new(Nats::new(client, denials)))
     }
 
-    /// Tries until NATS answers. `None` if the process is told to stop first.
+    /// Tries until NATS answers, if only to refuse us. `None` if the process is told to stop first.
     pub async fn wait_for(
         settings: &NatsSettings,
         name: &'static str,
@@ -70,5 +172,22 @@ impl Bus {
             }
         };
         context.shutdown.run_until_cancelled(connecting).await.transpose()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn debug_shows_no_secret() {
+        let settings = NatsSettings {
+            nats_user: Some("ada".into()),
+            nats_password: Some("hush".into()),
+            nats_nkey: Some("hush".into()),
+            ..NatsSettings::at("nats://ada:hush@127.0.0.1")
+        };
+        let shown = format!("{settings:?}");
+        assert!(shown.contains("ada") && !shown.contains("hush"), "{shown}");
     }
 }

@@ -11,7 +11,7 @@
 //! use lazuli_bus::{Client, NatsSettings, api::v1::Stack};
 //!
 //! async fn provide(stack: Stack) -> Result<Stack, Box<dyn std::error::Error>> {
-//!     let client = Client::connect(&NatsSettings { nats_url: "nats://127.0.0.1:4222".into() }).await?;
+//!     let client = Client::connect(&NatsSettings::at("nats://127.0.0.1:4222")).await?;
 //!     Ok(tokio::time::timeout(Duration::from_secs(600), client.apply_and_wait(stack)).await??)
 //! }
 //! ```
@@ -22,9 +22,11 @@ mod backend;
 mod bucket;
 mod client;
 mod connection;
+mod denials;
 mod error;
 mod follower;
 mod lease;
+mod login;
 mod message;
 mod nats;
 mod roster;

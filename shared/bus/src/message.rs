@@ -6,7 +6,7 @@ use lazuli_api::{FORMAT_VERSION, Format, v1};
 use lazuli_runtime::trace;
 use prost::{Message, Name};
 
-use crate::Revision;
+use crate::{Revision, subject};
 
 const CONTENT_TYPE: &str = "Content-Type";
 const MESSAGE_ID: &str = "Nats-Msg-Id";
@@ -114,7 +114,7 @@ impl From<async_nats::Message> for Incoming {
     fn from(message: async_nats::Message) -> Self {
         Self {
             subject: message.subject.to_string(),
-            reply: message.reply.map(|reply| reply.to_string()),
+            reply: message.reply.map(|reply| reply.to_string()).filter(|reply| subject::may_answer_to(reply)),
             sequence: 0,
             payload: message.payload,
             headers: message.headers,

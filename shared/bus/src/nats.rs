@@ -1,6 +1,6 @@
 //! The backend on a real NATS server or cluster.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use async_nats::{
     Client, RequestErrorKind,
@@ -14,7 +14,7 @@ use async_nats::{
 use async_trait::async_trait;
 use futures::{StreamExt, future::ready, stream::BoxStream};
 
-use crate::{Backend, BusError, Incoming, Outgoing, StoreSettings, Stream, error::failed};
+use crate::{Backend, BusError, Incoming, Outgoing, StoreSettings, Stream, denials::Denials, error::failed};
 
 /// Shorter than a lease, so that one lost reply does not cost it.
 const JETSTREAM_TIMEOUT: Duration = Duration::from_secs(3);
@@ -31,13 +31,14 @@ const CLUSTER_REPLICAS: usize = 3;
 pub(crate) struct Nats {
     client: Client,
     jetstream: jetstream::Context,
+    denials: Arc<Denials>,
 }
 
 impl Nats {
-    pub fn new(client: Client) -> Self {
+    pub fn new(client: Client, denials: Arc<Denials>) -> Self {
         let builder =
             jetstream::ContextBuilder::new().timeout(JETSTREAM_TIMEOUT).backpressure_on_inflight(true);
-        Self { jetstream: builder.build(client.clone()), client }
+        Self { jetstream: builder.build(client.clone()), client, denials }
     }
 
     async fn handle(&self, stream: Stream) -> Result<jetstream::stream::Stream<()>, BusError> {
@@ -135,6 +136,8 @@ impl Backend for Nats {
     ) -> Result<BoxStream<'static, Incoming>, BusError> {
         let name = stream.name();
         let config = pull::Config {
+            // With a name, the filter is part of the request's subject, where permissions can limit it.
+            name: Some(lazuli_runtime::unique_id()),
             deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: after + 1 },
             ack_policy: AckPolicy::None,
             filter_subject: filter.to_owned(),
@@ -178,7 +181,13 @@ impl Backend for Nats {
         let Outgoing { subject, headers, payload } = message;
         let size = payload.len();
         let request = async_nats::Request::new().headers(headers).payload(payload).timeout(Some(timeout));
-        match self.client.send_request(subject.clone(), request).await {
+        let denied = self.denials.of_request(&subject);
+        let answered = tokio::select! {
+            biased;
+            answered = self.client.send_request(subject.clone(), request) => answered,
+            denial = denied => return Err(denial),
+        };
+        match answered {
             Ok(reply) => Ok(Some(reply.into())),
             Err(cause) => match cause.kind() {
                 RequestErrorKind::NoResponders => Ok(None),

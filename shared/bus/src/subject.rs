@@ -7,6 +7,12 @@ pub const API_ALL: &str = "lazuli.api.>";
 /// Event Grid's resource events, by core NATS.
 pub const AZURE_EVENTS: &str = "lazuli.azure.events";
 
+/// A client chooses its reply subject. An answer sent to one of Lazuli's or the server's own would be
+/// taken as a request, event or record, made with the rights of the program that answers.
+pub(crate) fn may_answer_to(reply: &str) -> bool {
+    !reply.starts_with("lazuli.") && !reply.starts_with('$')
+}
+
 /// By core NATS, so that no stream holds a kubeconfig.
 pub fn questions(service: Service) -> String {
     format!("lazuli.service.{}.ask", service.token())

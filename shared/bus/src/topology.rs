@@ -1,4 +1,4 @@
-//! The streams and buckets. Whichever service starts first creates them.
+//! The streams and buckets. The coordinator creates them.
 
 use std::time::Duration;
 
@@ -39,6 +39,7 @@ pub enum Stream {
 }
 
 impl Stream {
+    /// In the order of creation. The leases come last, since a service starts work once it holds one.
     pub const ALL: [Self; 9] = [
         Self::Events,
         Self::State,
@@ -106,6 +107,8 @@ impl Stream {
 impl StoreSettings {
     pub(crate) fn applied(&self, stream: Stream, mut config: Config) -> Config {
         config.num_replicas = self.nats_replicas.map_or(config.num_replicas, usize::from);
+        // A direct get has the subject that it reads in its own, so it can be granted for one namespace.
+        config.allow_direct |= stream == Stream::State;
         if matches!(stream, Stream::Events | Stream::State) {
             config.max_bytes = self.stream_mib.map_or(config.max_bytes, |mib| i64::from(mib) * MIB);
         }

@@ -1,7 +1,7 @@
 //! `lazuli doctor`.
 
 use lazuli_api::v1::{DoctorRequest, Finding};
-use lazuli_bus::{Client, ClientError};
+use lazuli_bus::{BusError, Client, ClientError};
 use lazuli_coordinator::PROGRAM;
 use lazuli_runtime::error_chain;
 
@@ -30,6 +30,7 @@ async fn examine(global: &Global, args: &Doctor) -> Outcome<Vec<Finding>> {
     };
     let client = match Client::connect(&global.nats).await {
         Ok(client) => client,
+        Err(error @ BusError::BadLogin(_)) => return Err(error.into()),
         Err(error) => {
             return Ok(vec![finding(
                 "NATS",

@@ -41,7 +41,7 @@ pub async fn run(args: &Up, stacks: Vec<Stack>) -> Outcome {
             Some(azure) => azure,
             None => Cloud::simulated(&folder.path, args).await?,
         };
-        let nats = NatsSettings { nats_url: server.url() };
+        let nats = NatsSettings::at(server.url());
         let banner = [
             format!("Running against {}", cloud.description()),
             format!("State is in {}", folder.path.display()),

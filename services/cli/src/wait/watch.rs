@@ -84,5 +84,9 @@ impl Watch {
 }
 
 fn is_passing(error: &ClientError) -> bool {
-    matches!(error, ClientError::NoCoordinator | ClientError::Bus(_)) || error.is(ErrorCode::Unavailable)
+    match error {
+        ClientError::NoCoordinator => true,
+        ClientError::Bus(error) => !error.is_denial(),
+        ClientError::Refused(_) | ClientError::BadReply(_) => error.is(ErrorCode::Unavailable),
+    }
 }
