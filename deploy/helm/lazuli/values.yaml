@@ -77,7 +77,8 @@ networkPolicy:
   extraEgress: [] # rules for Lazuli's programs, such as for a proxy
 
 nats:
-  # Users who may apply and delete the stacks of one Lazuli namespace, or only read them: [{name, namespace}]
+  # Users who may apply and delete the stacks of one Lazuli namespace, or only read them: [{name, namespace}].
+  # A reader with no namespace reads all.
   publishers: []
   readers: []
   auth:
@@ -89,7 +90,7 @@ nats:
   replicas: 3
   image:
     repository: nats
-    tag: 2.12.5-alpine
+    tag: 2.15.3-alpine # 2.12.5 or later
     pullPolicy: IfNotPresent
   storage:
     size: 10Gi

@@ -24,11 +24,15 @@ app.kubernetes.io/managed-by: {{ .root.Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .root.Chart.Name .root.Chart.Version | replace "+" "_" }}
 {{- end }}
 
+{{/* It also takes more `labels`. */}}
 {{- define "lazuli.metadata" -}}
 name: {{ include "lazuli.name" . }}
 namespace: {{ .root.Release.Namespace | quote }}
 labels:
   {{- include "lazuli.labels" . | nindent 2 }}
+  {{- with .labels }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
 {{- end }}
 
 {{- define "lazuli.disruptionBudget" -}}

@@ -1,0 +1,15 @@
+{{- if .Values.webhook.enabled }}
+{{- if not .Values.webhook.existingSecret }}
+{{ include "lazuli.generatedSecret" (dict "root" . "name" "webhook" "keys" (list "secret")) }}
+{{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "lazuli.metadata" (dict "root" . "name" "webhook") | nindent 2 }}
+spec:
+  selector:
+    {{- include "lazuli.selector" (dict "root" . "name" "coordinator") | nindent 4 }}
+  ports:
+    - {name: http, port: 80, targetPort: webhook}
+{{- end }}
