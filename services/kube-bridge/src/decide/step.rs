@@ -1,0 +1,155 @@
+//! The next thing to do for an object, given the stack of its name.
+
+use lazuli_api::v1::{Farewell, Stack};
+
+use super::{
+    Obstacle,
+    object::{Object, Options, owner},
+};
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Step {
+    AddFinalizer,
+    /// It has the stored uid and generation as preconditions.
+    Apply(Box<Stack>),
+    SetPaused(bool),
+    Delete(Farewell),
+    RemoveFinalizer,
+    /// The stack is as the object asks, so its status speaks for the object.
+    Mirror,
+    Report(Obstacle),
+}
+
+/// What is known of a deleted object beyond itself and its stack.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Evidence {
+    /// Removing a CRD deletes all of its objects, though nobody asked to delete any one of them.
+    pub crd_is_going: bool,
+    /// The stack of `status.stackUid` is known to have been deleted to the end.
+    pub deletion_ended: bool,
+}
+
+pub(crate) fn next(object: &Object, stack: Option<&Stack>, evidence: Evidence) -> Step {
+    if object.is_deleting && evidence.crd_is_going {
+        return Step::RemoveFinalizer;
+    }
+    let step = object.options.clone().and_then(|options| match stack {
+        _ if !object.is_deleting => keep(object, &options, stack),
+        Some(stack) => end(object, &options, stack),
+        None => missing(object, &options, evidence),
+    });
+    step.unwrap_or_else(Step::Report)
+}
+
+fn keep(object: &Object, options: &Options, stack: Option<&Stack>) -> Result<Step, Obstacle> {
+    let manifest = object.manifest.as_ref().map_err(Clone::clone)?;
+    if stack.is_some_and(|stack| !object.owns(stack) && !may_adopt(object, options, stack)) {
+        return Err(not_owned());
+    }
+    Ok(match stack {
+        _ if !object.has_finalizer => Step::AddFinalizer,
+        None => Step::Apply(manifest.clone().into()),
+        Some(stack) if stack.is_deleting() => {
+            return Err(Obstacle::passing(
+                "Deleting",
+                "somebody is deleting the stack; it will be made again",
+            ));
+        }
+        Some(stack) => update(object, manifest, stack).unwrap_or(Step::Mirror),
+    })
+}
+
+fn end(object: &Object, options: &Options, stack: &Stack) -> Result<Step, Obstacle> {
+    let is_recorded = object.status.stack_uid == stack.uid();
+    if !object.owns(stack) {
+        if !is_recorded || owner(stack).is_some() || lets_go(options) {
+            return Ok(Step::RemoveFinalizer);
+        }
+        // It was ours until somebody applied over it.
+        if !options.adopt {
+            return Err(not_owned());
+        }
+    }
+    if !is_recorded {
+        // Storing the uid first is what lets the stack's last event be recognised.
+        return Err(Obstacle::passing("Deleting", "the deletion is about to begin"));
+    }
+    let farewell = options.deletion_policy.unwrap_or(Farewell::Delete);
+    if stack.is_deleting() {
+        return Ok(match object.manifest.as_ref().map(|manifest| paused(object, manifest, stack)) {
+            Ok(paused) if paused != stack.is_paused() => Step::SetPaused(paused),
+            _ if lets_go(options) => Step::Delete(farewell),
+            _ => Step::Mirror,
+        });
+    }
+    // The last edit may have set or lifted `protect`, so it goes first, unless a policy is spelt out.
+    if options.deletion_policy.is_none() {
+        let manifest = object.manifest.as_ref().map_err(|refusal| blocks_deletion(refusal.clone()))?;
+        return Ok(update(object, manifest, stack).unwrap_or(Step::Delete(farewell)));
+    }
+    let edit = object.manifest.as_ref().ok().and_then(|manifest| update(object, manifest, stack));
+    Ok(edit.filter(|_| !lets_go(options)).unwrap_or(Step::Delete(farewell)))
+}
+
+/// What follows when Lazuli refuses the last edit of a deleted object.
+pub(crate) fn after_refused_edit(options: &Options, refusal: Obstacle) -> Step {
+    match options.deletion_policy {
+        _ if !refusal.stalled => Step::Report(refusal),
+        Some(farewell) => Step::Delete(farewell),
+        None => Step::Report(blocks_deletion(refusal)),
+    }
+}
+
+fn missing(object: &Object, options: &Options, evidence: Evidence) -> Result<Step, Obstacle> {
+    if object.status.stack_uid.is_empty() || evidence.deletion_ended || lets_go(options) {
+        return Ok(Step::RemoveFinalizer);
+    }
+    Err(Obstacle::lasting(
+        "StackLost",
+        "Lazuli no longer has this stack and its deletion was not seen to end, so Azure may still hold it; \
+         restore the stack, or check Azure and set the annotation lazuli.dev/deletion-policy to abandon",
+    ))
+}
+
+/// Whether one of these stacks was made before ours began to go. Then the store has not been lost since,
+/// and only the end of its deletion can have taken ours out.
+pub(crate) fn store_has_lasted(stacks: &[Stack], deletion_began: i64) -> bool {
+    let mut made = stacks.iter().filter_map(|stack| stack.metadata.as_ref()?.creation_timestamp);
+    made.any(|time| time.seconds < deletion_began)
+}
+
+fn update(object: &Object, manifest: &Stack, stack: &Stack) -> Option<Step> {
+    let mut wanted = manifest.clone();
+    let labels = wanted.metadata.take().unwrap_or_default().labels;
+    wanted.metadata.clone_from(&stack.metadata);
+    wanted.metadata.get_or_insert_default().labels = labels;
+    wanted.spec.get_or_insert_default().paused = paused(object, manifest, stack);
+    (!wanted.means(&Stack { status: None, ..stack.clone() })).then(|| Step::Apply(wanted.into()))
+}
+
+/// A pause from `lazuli pause` or `restore` is somebody's brake, and not ours to lift.
+fn paused(object: &Object, manifest: &Stack, stack: &Stack) -> bool {
+    manifest.is_paused() || (stack.is_paused() && !object.status.paused_by_spec)
+}
+
+/// Never back from the object that took it from this one: two clusters would fight for ever.
+fn may_adopt(object: &Object, options: &Options, stack: &Stack) -> bool {
+    options.adopt && (owner(stack).is_none() || object.status.stack_uid != stack.uid())
+}
+
+fn lets_go(options: &Options) -> bool {
+    options.deletion_policy.is_some_and(|farewell| farewell != Farewell::Delete)
+}
+
+fn not_owned() -> Obstacle {
+    Obstacle::lasting(
+        "NotOwned",
+        "another publisher applied the stack of this name; to take it over, set the annotation lazuli.dev/adopt to true",
+    )
+}
+
+fn blocks_deletion(refusal: Obstacle) -> Obstacle {
+    let advice =
+        "the deletion waits for a spec that Lazuli accepts, or for the annotation lazuli.dev/deletion-policy";
+    Obstacle { message: format!("{advice}: {}", refusal.message), ..refusal }
+}

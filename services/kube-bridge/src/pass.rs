@@ -1,0 +1,188 @@
+//! One pass over one object: read both sides, take a step, write the status.
+
+use std::time::Duration;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{
+    Api, ResourceExt,
+    api::{DynamicObject, Patch, PatchParams, PostParams},
+    runtime::controller::Action,
+};
+use lazuli_api::{ErrorCode, v1::Stack};
+use lazuli_bus::ClientError;
+use lazuli_runtime::trace;
+use serde_json::json;
+use tracing::Instrument;
+
+use crate::{
+    crd,
+    decide::{
+        Obstacle,
+        object::{FINALIZER, Object},
+        status::{Findings, Status, compose},
+        step::{self, Evidence, Step},
+    },
+    lazuli::Lazuli,
+    secret,
+};
+
+/// In case a state event is missed, or the Secret is removed.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(60);
+pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(5);
+
+pub(crate) struct Bridge {
+    pub kube: kube::Client,
+    pub lazuli: Lazuli,
+}
+
+/// What came of a step that asks Lazuli.
+enum Outcome {
+    InStep,
+    /// The stack is no longer as it was read.
+    Changed(Option<Box<Stack>>),
+    Blocked(Obstacle),
+}
+
+impl Bridge {
+    pub async fn pass(&self, namespace: &str, name: &str) -> kube::Result<Action> {
+        // The stack first, and the object from the server: then the stack's generation, as a precondition,
+        // keeps a slow replica from publishing an old spec over a newer one.
+        let found = self.lazuli.find(namespace, name).await;
+        let api = Api::namespaced_with(self.kube.clone(), namespace, &crd::resource());
+        let Some(raw) = api.get_opt(name).await? else { return Ok(Action::await_change()) };
+        let object = Object::read(&raw);
+        if object.is_deleting && !object.has_finalizer {
+            return Ok(Action::await_change());
+        }
+
+        let crd_is_going = object.is_deleting && self.crd_is_going().await?;
+        let (step, mut stack) = match self.decide(&object, found, crd_is_going).await {
+            Ok(decided) => decided,
+            Err(_) if crd_is_going => (Step::RemoveFinalizer, None),
+            Err(error) => (Step::Report(error.into()), None),
+        };
+        let (obstacle, has_changed) = match step {
+            Step::AddFinalizer => return set_finalizer(&api, &raw, true).await,
+            Step::RemoveFinalizer => return set_finalizer(&api, &raw, false).await,
+            step => match self.take(step, &raw, &object, stack.as_ref()).await {
+                Outcome::InStep => (None, false),
+                Outcome::Blocked(obstacle) => (Some(obstacle), false),
+                Outcome::Changed(changed) => {
+                    stack = changed.map(|changed| *changed).or(stack);
+                    (Some(Obstacle::passing("Publishing", "the change is on its way to Lazuli")), true)
+                }
+            },
+        };
+
+        let mut written = object.status.kubeconfig_secret.clone();
+        let secret_obstacle = match stack.as_ref().filter(|stack| object.owns(stack) && !object.is_deleting) {
+            Some(stack) => secret::keep(self, &raw, &object, stack, &mut written).await.err(),
+            None => None,
+        };
+        let may_pass = obstacle.iter().chain(&secret_obstacle).any(|obstacle| !obstacle.stalled);
+        let findings = Findings { stack: stack.as_ref(), obstacle, secret_obstacle };
+        let status =
+            Status { kubeconfig_secret: written, ..compose(&object, findings, lazuli_runtime::now()) };
+        if status != object.status {
+            write_status(&api, raw, &status).await?;
+        }
+        Ok(Action::requeue(if has_changed || may_pass || object.is_deleting {
+            RETRY_AFTER
+        } else {
+            LOOK_AGAIN_AFTER
+        }))
+    }
+
+    async fn crd_is_going(&self) -> kube::Result<bool> {
+        let crd = Api::<CustomResourceDefinition>::all(self.kube.clone()).get_metadata(crd::NAME).await?;
+        Ok(crd.metadata.deletion_timestamp.is_some())
+    }
+
+    async fn decide(
+        &self,
+        object: &Object,
+        found: Result<Option<Stack>, ClientError>,
+        crd_is_going: bool,
+    ) -> Result<(Step, Option<Stack>), ClientError> {
+        let stack = found?;
+        let deletion_ended =
+            object.is_deleting && stack.is_none() && self.lazuli.deletion_ended(&object.status).await?;
+        Ok((step::next(object, stack.as_ref(), Evidence { crd_is_going, deletion_ended }), stack))
+    }
+
+    async fn take(&self, step: Step, raw: &DynamicObject, object: &Object, stack: Option<&Stack>) -> Outcome {
+        let is_last_edit = object.is_deleting && matches!(step, Step::Apply(_));
+        match (self.publish(step, raw, object, stack).await, &object.options) {
+            (Outcome::Blocked(refusal), Ok(options)) if is_last_edit => {
+                self.publish(step::after_refused_edit(options, refusal), raw, object, stack).await
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    async fn publish(
+        &self,
+        step: Step,
+        raw: &DynamicObject,
+        object: &Object,
+        stack: Option<&Stack>,
+    ) -> Outcome {
+        let (namespace, name) = (raw.namespace().unwrap_or_default(), raw.name_any());
+        let span = || {
+            let traceparent = raw.annotations().get(trace::HEADER).map(String::as_str);
+            trace::continued(tracing::info_span!("publish Stack", namespace, stack = name), traceparent)
+        };
+        let client = &self.lazuli.client;
+        let (verb, reply) = match (step, stack) {
+            (Step::Apply(manifest), _) => {
+                let allowed =
+                    object.options.iter().flat_map(|options| options.allow_destroy.clone()).collect();
+                ("applied", client.apply(*manifest, allowed).instrument(span()).await)
+            }
+            (Step::SetPaused(paused), _) => {
+                let verb = if paused { "paused" } else { "resumed" };
+                (verb, client.set_paused(&namespace, &name, paused).instrument(span()).await)
+            }
+            (Step::Delete(farewell), Some(stack)) => {
+                ("began to delete", self.lazuli.delete(stack, farewell).instrument(span()).await)
+            }
+            (Step::Report(obstacle), _) => return Outcome::Blocked(obstacle),
+            _ => return Outcome::InStep,
+        };
+        match reply {
+            Ok(reply) if !reply.changed => Outcome::InStep,
+            Ok(reply) => {
+                tracing::info!("{verb} the stack {namespace}/{name}");
+                Outcome::Changed(reply.stack.map(Box::new))
+            }
+            // A precondition that has failed is a lost race, and no refusal of the spec.
+            Err(error) if error.is(ErrorCode::Conflict) || error.is(ErrorCode::NotFound) => {
+                match self.lazuli.find(&namespace, &name).await {
+                    Ok(now) if now.as_ref().map(|now| &now.metadata) == stack.map(|read| &read.metadata) => {
+                        Outcome::Blocked(error.into())
+                    }
+                    _ => Outcome::Changed(None),
+                }
+            }
+            Err(error) => Outcome::Blocked(error.into()),
+        }
+    }
+}
+
+/// The watch reports the write, which starts the next pass.
+async fn set_finalizer(api: &Api<DynamicObject>, raw: &DynamicObject, held: bool) -> kube::Result<Action> {
+    let others = raw.finalizers().iter().map(String::as_str).filter(|name| *name != FINALIZER);
+    let finalizers: Vec<&str> = others.chain(held.then_some(FINALIZER)).collect();
+    let patch = json!({"metadata": {"resourceVersion": raw.resource_version(), "finalizers": finalizers}});
+    api.patch(&raw.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
+    if !held {
+        tracing::info!("released the object {}/{}", raw.namespace().unwrap_or_default(), raw.name_any());
+    }
+    Ok(Action::await_change())
+}
+
+/// It carries the resource version that was read, so it never lands on a later generation.
+async fn write_status(api: &Api<DynamicObject>, mut raw: DynamicObject, status: &Status) -> kube::Result<()> {
+    raw.data["status"] = json!(status);
+    api.replace_status(&raw.name_any(), &PostParams::default(), &raw).await.map(drop)
+}
