@@ -112,5 +112,10 @@ nats:
     auth: password
     caSecret: "" # with ca.crt
 
+# Publishes Stack objects: see docs/kubernetes.md. It also takes the keys of `defaults`.
 bridge:
   enabled: false
+  replicas: 1
+  namespaces: [] # to watch; by default all
+  kubeconfigSecrets: false # lets it read and write the Secrets of those namespaces
+  installCrd: true

@@ -1,0 +1,206 @@
+"""`kubectl` as a publisher: the chart's bridge, with its own token and NATS user, on a real API server."""
+
+import base64
+import json
+
+import pytest
+
+from harness.chart import ROOT, installed, secret, simulator_values
+from harness.simulator import simulating
+from harness.wait import PATIENCE_SECONDS, until
+
+SUBSCRIPTION = "11111111-1111-1111-1111-111111111111"
+TIMEOUT = f"--timeout={PATIENCE_SECONDS}s"
+CRD = "crd/stacks.lazuli.dev"
+SERVICES = ("coordinator", "network", "nic", "private-dns", "managed-cluster")
+
+
+@pytest.fixture(scope="module")
+def azure(tmp_path_factory):
+    with simulating(tmp_path_factory.mktemp("azure")) as simulator:
+        yield simulator
+        assert simulator.take_breaches() == []
+
+
+@pytest.fixture(scope="module")
+def release(kube, azure, tmp_path_factory):
+    namespace = kube.namespace("bridge")
+    values = {
+        "installation": "interop",
+        "defaults": simulator_values(kube, namespace, azure) | {"replicas": 1},
+        "nats": {"replicas": 1},
+        "bridge": {
+            "enabled": True,
+            "kubeconfigSecrets": True,
+            "env": {"LAZULI_LOG": "lazuli=trace,kube=trace"},
+        },
+    }
+    with installed(kube, namespace, values, tmp_path_factory.mktemp("bridge")) as release:
+        kube.kubectl("wait", "--for=condition=Established", CRD, TIMEOUT)
+        release.start("nats")
+        release.start(*SERVICES, "kube-bridge")
+        yield release
+
+
+def small(name, **spec):
+    place = {"subscriptionId": SUBSCRIPTION, "resourceGroup": name, "location": "westeurope"}
+    return {"apiVersion": "lazuli.dev/v1", "kind": "Stack", "metadata": {"name": name}, "spec": place | spec}
+
+
+def wait_ready(kube, name):
+    kube.kubectl("wait", "--for=condition=Ready", f"stack/{name}", TIMEOUT)
+
+
+def wait_stalled(kube, name, reason):
+    def conditions():
+        found = kube.get("stack", name)
+        status = found["status"]
+        by_type = {each["type"]: each for each in status.get("conditions", [])}
+        is_current = status["observedGeneration"] == found["metadata"]["generation"]
+        return is_current and by_type.get("Stalled", {}).get("reason") == reason and by_type
+
+    ready = until(f"{name} to stall as {reason}", conditions)["Ready"]
+    assert (ready["status"], ready["reason"]) == ("False", reason)
+    return ready["message"]
+
+
+def wait_gone(kube, name):
+    kube.kubectl("wait", "--for=delete", f"stack/{name}", TIMEOUT)
+
+
+def patch(kube, name, change):
+    kube.kubectl("patch", "stack", name, "--type=merge", "-p", json.dumps(change))
+
+
+def annotate(kube, name, key, value):
+    patch(kube, name, {"metadata": {"annotations": {f"lazuli.dev/{key}": value}}})
+
+
+def stored(release, name):
+    return json.loads(release.lazuli("admin", "get", name, "-o", "json"))
+
+
+def deletions(azure, group):
+    requests = [each for each in azure.requests() if each["method"] == "DELETE"]
+    return [each for each in requests if f"/resourcegroups/{group}" in each["path"].lower()]
+
+
+def test_a_manifest_lives_its_whole_life_through_kubectl(kube, release, azure):
+    kube.kubectl("apply", "-f", str(ROOT / "examples/shop.yaml"))
+    wait_ready(kube, "shop")
+    assert kube.kubectl("get", "stacks", "shop", "--no-headers").split()[:2] == ["shop", "True"]
+    items = {each["path"]: each for each in kube.get("stack", "shop")["status"]["resources"]}
+    assert items["networkInterfaces/bastion"]["outputs"]["privateIpAddress"] == "10.20.0.10"
+
+    trace = "4bf92f3577b34da6a3ce929d0e0e4736"
+    annotations = {"traceparent": f"00-{trace}-00f067aa0ba902b7-01"}
+    ttl = {"op": "replace", "path": "/spec/privateDnsZones/0/records/0/ttl", "value": 90}
+    patch(kube, "shop", {"metadata": {"annotations": annotations}})
+    kube.kubectl("patch", "stack", "shop", "--type=json", "-p", json.dumps([ttl]))
+    wait_ready(kube, "shop")
+    assert stored(release, "shop")["spec"]["privateDnsZones"][0]["records"][0]["ttl"] == 90
+    assert kube.get("stack", "shop")["status"]["traceId"] == trace
+
+    kube.apply(secret("default", "theirs", {"value": "theirs"}))
+    annotate(kube, "shop", "kubeconfig-secret", "theirs")
+    wait_stalled(kube, "shop", "SecretNotOwned")
+
+    def held(name):
+        text = kube.kubectl("get", "secret", name, "--ignore-not-found", "-o", "jsonpath={.data.value}")
+        return base64.b64decode(text).decode()
+
+    annotate(kube, "shop", "kubeconfig-secret", "shop")
+    wait_ready(kube, "shop")
+    first = held("shop")
+    assert first.strip() == release.lazuli("admin", "kubeconfig", "shop").strip()
+    assert held("theirs") == "theirs"
+    assert kube.get("secret", "shop")["metadata"]["ownerReferences"][0]["kind"] == "Stack"
+    azure.control("POST", f"rotate-credentials{items['managedClusters/shop']['id']}")
+    release.lazuli("admin", "reconcile", "shop")
+    until("the Secret to follow the rotation", lambda: held("shop") != first)
+    assert held("shop").strip() == release.lazuli("admin", "kubeconfig", "shop").strip()
+    log = release.pods_of("kube-bridge")[0].log.read_text()
+    assert max(first.split(), key=len) not in log
+    assert base64.b64encode(first.encode()).decode()[:60] not in log
+    annotate(kube, "shop", "kubeconfig-secret", None)
+    until("the Secret to go", lambda: not held("shop"))
+
+    kube.kubectl("delete", "stack", "shop", TIMEOUT)
+    assert "shop" not in release.lazuli("admin", "get")
+    assert any(each["path"].endswith("/shop-rg") for each in deletions(azure, "shop-rg"))
+
+
+def test_refusals_show_and_hold_the_finalizer(kube, release, azure):
+    vnet = {"name": "main", "addressPrefixes": ["10.0.0.0/16"]}
+    typo = json.dumps(small("guarded", virtualNetworks=[vnet | {"protct": True}]))
+    kube.kubectl("apply", "--validate=false", "-f", "-", given=typo)
+    assert "did you mean `protect`" in wait_stalled(kube, "guarded", "Invalid")
+    assert "guarded" not in release.lazuli("admin", "get")
+
+    kube.apply(small("guarded", virtualNetworks=[vnet, vnet | {"name": "spare"}]))
+    wait_ready(kube, "guarded")
+    kube.apply(small("guarded", virtualNetworks=[vnet | {"protect": True}]))
+    wait_stalled(kube, "guarded", "Protected")
+    annotate(kube, "guarded", "allow-destroy", "virtualNetworks/spare")
+    wait_ready(kube, "guarded")
+
+    before = deletions(azure, "guarded")
+    kube.kubectl("delete", "stack", "guarded", "--wait=false")
+    wait_stalled(kube, "guarded", "Protected")
+    assert deletions(azure, "guarded") == before
+    patch(kube, "guarded", {"spec": {"virtualNetworks": [vnet]}})
+    wait_gone(kube, "guarded")
+    assert len(deletions(azure, "guarded")) > len(before)
+
+
+def test_a_missing_object_deletes_nothing_and_its_successor_must_adopt(kube, release, azure):
+    kube.apply(small("kept"))
+    wait_ready(kube, "kept")
+    uid = stored(release, "kept")["metadata"]["uid"]
+    release.stop(release.pods_of("kube-bridge")[0])
+    patch(kube, "kept", {"metadata": {"finalizers": None}})
+    kube.kubectl("delete", "stack", "kept")
+    release.start("kube-bridge")
+
+    kube.apply(small("kept"))
+    wait_stalled(kube, "kept", "NotOwned")
+    annotate(kube, "kept", "adopt", "true")
+    wait_ready(kube, "kept")
+    assert stored(release, "kept")["metadata"]["uid"] == uid
+
+    annotate(kube, "kept", "deletion-policy", "orphan")
+    kube.kubectl("delete", "stack", "kept", TIMEOUT)
+    assert deletions(azure, "kept") == []
+
+
+def test_a_stack_that_lazuli_has_lost_holds_its_object(kube, release):
+    kube.apply(small("lost"))
+    wait_ready(kube, "lost")
+    release.stop(release.pods_of("kube-bridge")[0])
+    release.lazuli("admin", "delete", "lost", "--orphan", "--wait")
+    kube.kubectl("delete", "stack", "lost", "--wait=false")
+    release.start("kube-bridge")
+    wait_stalled(kube, "lost", "StackLost")
+    annotate(kube, "lost", "deletion-policy", "abandon")
+    wait_gone(kube, "lost")
+
+
+def test_removing_the_chart_or_the_crd_deletes_nothing(kube, release, azure):
+    """Last, since it takes the CRD away. It also runs the bridge under the Roles of one namespace."""
+    release.stop(release.pods_of("kube-bridge")[0])
+    release.install({"bridge": {"enabled": False}}, "--reuse-values")
+    assert "deletionTimestamp" not in kube.get(CRD)["metadata"]
+    release.install({"bridge": {"enabled": True, "namespaces": ["default"]}}, "--reuse-values")
+    account = f"--as=system:serviceaccount:{release.namespace}:lazuli-kube-bridge"
+    assert (
+        kube.attempt("kubectl", "auth", "can-i", "get", "secrets", "-n", "bridge", account).stdout == "no\n"
+    )
+    release.start("kube-bridge")
+
+    kube.apply(small("stays"))
+    wait_ready(kube, "stays")
+    kube.kubectl("delete", CRD, "--wait=false")
+    log = release.pods_of("kube-bridge")[0].log
+    until("the bridge to let go", lambda: "released the object default/stays" in log.read_text())
+    assert "deletionTimestamp" not in stored(release, "stays")["metadata"]
+    assert deletions(azure, "stays") == []
