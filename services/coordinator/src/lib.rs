@@ -67,7 +67,8 @@ pub async fn run(nats: NatsSettings, settings: Settings, context: Context) -> an
 pub async fn serve(bus: Bus, settings: Settings, context: Context) -> anyhow::Result<()> {
     let Settings { installation, store, identities, webhook } = settings;
     let (identities, shared) = (IdentityFile::open(&identities)?, bus.clone());
-    let keeping = serve_terms(&bus, Program { name: PROGRAM, partitions: 1, store }, &context, move |term| {
+    let program = Program { name: PROGRAM, partitions: 1, store: Some(store) };
+    let keeping = serve_terms(&bus, program, &context, move |term| {
         lazuli_runtime::apart(serve::serve(shared.clone(), term, installation.clone(), identities.clone()))
     });
     tokio::select! {

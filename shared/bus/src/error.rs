@@ -23,6 +23,8 @@ pub enum BusError {
     InboxDenied(String),
     #[error("cannot reach NATS at {servers} (set NATS_URL, or run `lazuli up`)")]
     Unreachable { servers: String, source: Cause },
+    #[error("the coordinator has yet to create the stream {0}")]
+    NotSetUp(String),
     /// Somebody else has written the key since we read it.
     #[error("{0} was changed by another process")]
     Superseded(String),

@@ -54,7 +54,8 @@ pub struct Program {
     pub name: &'static str,
     /// With one, a replica is active and the others stand by.
     pub partitions: u32,
-    pub store: StoreSettings,
+    /// Only for the program that sets up the streams. The others wait for it, and need no right to.
+    pub store: Option<StoreSettings>,
 }
 
 /// Runs `work` for each partition that this process comes to hold, until shutdown.
@@ -134,7 +135,11 @@ impl Holder {
                     context.health.set(name, !self.running.is_empty());
                     let problem = error_chain(error.as_ref());
                     if std::mem::replace(&mut last_problem, problem) != last_problem {
-                        tracing::warn!("waiting for NATS with JetStream: {last_problem}");
+                        match error.downcast_ref() {
+                            // Usual on a first start.
+                            Some(BusError::NotSetUp(_)) => tracing::info!("{name} waits: {last_problem}"),
+                            _ => tracing::warn!("waiting for NATS with JetStream: {last_problem}"),
+                        }
                     }
                 }
             }
@@ -158,8 +163,8 @@ impl Holder {
 
     /// Gives the partitions that are newly ours, and whether there is no other replica.
     async fn take_turn(&mut self) -> anyhow::Result<(Vec<u32>, bool)> {
-        if !self.is_set_up {
-            self.bus.set_up(&self.program.store).await?;
+        if let Some(store) = self.program.store.as_ref().filter(|_| !self.is_set_up) {
+            self.bus.set_up(store).await?;
             self.is_set_up = true;
         }
         let (revision, roster) = self.read().await?;

@@ -123,8 +123,15 @@ impl Backend for Nats {
                 payload: found.payload,
                 headers: Some(found.headers),
             })),
-            Err(cause) if cause.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
-            Err(cause) => Err(failed("read", filter)(cause)),
+            Err(cause) => match cause.kind() {
+                LastRawMessageErrorKind::NoMessageFound => Ok(None),
+                LastRawMessageErrorKind::JetStream(error)
+                    if error.error_code() == jetstream::ErrorCode::STREAM_NOT_FOUND =>
+                {
+                    Err(BusError::NotSetUp(stream.name()))
+                }
+                _ => Err(failed("read", filter)(cause)),
+            },
         }
     }
 

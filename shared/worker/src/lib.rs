@@ -12,7 +12,7 @@ use clap::{CommandFactory, FromArgMatches};
 use lazuli_api::Partition;
 use lazuli_arm::{ArmSettings, Azure};
 use lazuli_async_op::ResourceService;
-use lazuli_bus::{Bus, NatsSettings, Program, StoreSettings, serve_terms};
+use lazuli_bus::{Bus, NatsSettings, Program, serve_terms};
 use lazuli_runtime::{BadSetting, Context, IdentityFile, IdentitySettings, RuntimeSettings};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -90,7 +90,7 @@ pub async fn serve(
     context: Context,
 ) -> anyhow::Result<()> {
     let name = worker.resources.service().program();
-    let program = Program { name, partitions: Partition::COUNT, store: StoreSettings::default() };
+    let program = Program { name, partitions: Partition::COUNT, store: None };
     let answerer = questions::Answerer { bus: bus.clone(), azure: azure.into(), resources: worker.resources };
     let parts = (bus.clone(), answerer.azure.clone(), answerer.resources.clone());
     let keeping = serve_terms(&bus, program, &context, move |term| {
