@@ -155,12 +155,12 @@ accounts {
   # The server sends its own answers to whatever reply subject a client names, unchecked. In an account
   # of the client's own, that reaches nothing which the client could not have published to itself.
   {{- $requests := list }}
-  {{- range list "apply" "get" "list" "delete" "kubeconfig" }}
+  {{- range list "apply" "get" "list" "delete" "pause" "resume" "kubeconfig" }}
   {{- $requests = append $requests (printf "lazuli.api.%s.*" .) }}
   {{- end }}
   {{- include "lazuli.nats.guest" (dict "name" "lazuli-kube-bridge" "requests" $requests "events" (list "lazuli.state.>")) | nindent 2 }}
 
-  {{- /* No `restore`: it takes its sender's word for a stack's uid and for what the stack owns. */}}
+  {{- /* No `restore`: it takes its sender's word for what a stack owns. */}}
   {{- range .Values.nats.publishers }}
   {{- $namespace := .namespace }}
   {{- $requests := list }}

@@ -1,0 +1,288 @@
+"""The shipped NATS accounts on a real server: each user can do its job, and nothing of another's."""
+
+import json
+import re
+import subprocess
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+
+from harness.nats_server import Client, Denied, nats_server
+from harness.process import binary, serving
+from harness.simulator import simulating
+from harness.wait import until
+
+ROOT = Path(__file__).parents[2]
+SERVICES = ["network", "nic", "private-dns", "managed-cluster"]
+# `web` and `bank` publish to their namespaces, `dashboard` reads all, and `audit` reads `bank`.
+USERS = {
+    "publishers": [{"name": "web", "namespace": "web"}, {"name": "bank", "namespace": "bank"}],
+    "readers": [{"name": "dashboard"}, {"name": "audit", "namespace": "bank"}],
+}
+LAST_STATE = "$JS.API.DIRECT.GET.LAZULI_STATE"
+VAULT = {"name": "vault"}
+
+
+def render(users=None):
+    flags = ["--set-json", f"nats={json.dumps(users)}"] if users else []
+    return subprocess.run([ROOT / "deploy/nats/render", *flags], text=True, capture_output=True)
+
+
+def password(user):
+    return f"secret_{user.upper().replace('-', '_')}"
+
+
+def login(user):
+    return {"NATS_USER": user, "NATS_PASSWORD": password(user)}
+
+
+def accounts(folder):
+    config = render(USERS).stdout
+    variables = {f"PASSWORD_{user}": password(user) for user in re.findall(r"\$PASSWORD_(\w+)", config)}
+    return nats_server(folder, config, **variables)
+
+
+def manifest(namespace, name):
+    text = (ROOT / "examples/shop.yaml").read_text().replace("namespace: default", f"namespace: {namespace}")
+    return text.replace("name: shop\n", f"name: {name}\n").replace("shop-rg", f"{name}-rg")
+
+
+def small(name):
+    spec = {"subscriptionId": "11111111-1111-1111-1111-111111111111", "resourceGroup": name}
+    stack = {"apiVersion": "lazuli.dev/v1", "kind": "Stack", "metadata": {"name": name}}
+    return {"stack": stack | {"spec": spec | {"location": "westeurope"}}}
+
+
+def succeed(server, user, *arguments, given=""):
+    ended = server.lazuli(*arguments, given=given, **login(user))
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    return ended.stdout
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """Every program under its own login, and the Ready stack `vault` in the namespace `bank`."""
+    folder = tmp_path_factory.mktemp("permissions")
+    with simulating(folder) as simulator, accounts(folder) as server, ExitStack() as programs:
+        settings = {
+            "NATS_URL": server.url,
+            "LAZULI_INSTALLATION": "permissions",
+            "LAZULI_ARM_ENDPOINT": simulator.url,
+            "AZURE_AUTHORITY_HOST": simulator.url,
+            "SSL_CERT_FILE": simulator.ca_file,
+            "AZURE_TENANT_ID": "tenant",
+            "AZURE_CLIENT_ID": "client",
+            "AZURE_CLIENT_SECRET": "secret",
+        }
+        # The services come first, so that they have to wait for the streams.
+        for name in [*SERVICES, "coordinator"]:
+            program, up = f"lazuli-{name}", r"(has yet to create|is active).*"
+            log = folder / f"{name}.log"
+            programs.enter_context(serving([binary(program)], settings | login(program), log, up))
+        succeed(server, "bank", "apply", "-f", "-", "--wait", given=manifest("bank", "vault"))
+        assert server.violations() == []
+        yield server
+        for name in [*SERVICES, "coordinator"]:
+            assert "may not" not in (folder / f"{name}.log").read_text()
+
+
+@pytest.fixture
+def connect(server):
+    with ExitStack() as clients:
+        yield lambda user: clients.enter_context(closing(Client(server, user, password(user))))
+
+
+def assert_denied(action, *subjects):
+    for subject in subjects:
+        with pytest.raises(Denied):
+            action(subject)
+
+
+def test_the_shipped_accounts_are_the_charts():
+    assert (ROOT / "deploy/nats/accounts.conf").read_text() == render().stdout, "see deploy/nats/render"
+
+
+@pytest.mark.parametrize(
+    "users",
+    [
+        {"publishers": [{"name": "web"}]},
+        {"publishers": [{"name": "web", "namespace": "*"}]},
+        {"publishers": [{"name": "web", "namespace": "_all"}]},
+        {"readers": [{"name": "admin"}]},
+        {"readers": [{"name": "web"}], "publishers": [{"name": "web", "namespace": "web"}]},
+    ],
+)
+def test_a_user_that_would_get_too_much_is_not_rendered(users):
+    ended = render(users)
+    assert ended.returncode != 0
+    assert "the NATS " in ended.stderr
+
+
+def test_a_stacks_whole_life_breaks_no_permission(server):
+    before, shop = server.violations(), manifest("web", "shop")
+    succeed(server, "web", "apply", "-f", "-", "--wait", given=shop)
+    succeed(server, "web", "plan", "-f", "-", given=shop)
+    assert "clusters" in succeed(server, "web", "kubeconfig", "shop", "-n", "web")
+    succeed(server, "web", "reconcile", "shop", "--wait", "-n", "web")
+    succeed(server, "web", "doctor", "-n", "web")
+    assert "vault" in succeed(server, "admin", "export")
+    succeed(server, "web", "delete", "shop", "--wait", "-n", "web")
+    assert server.violations() == before
+
+    assert server.lazuli("get", "-n", "bank", **login("web")).returncode == 1
+    until("the log to show a violation", lambda: server.violations() != before)
+
+
+def test_a_publisher_sends_events_and_hears_only_of_its_own(server, connect):
+    web = connect("web")
+    web.subscribe("lazuli.state.web.*")
+    web.subscribe("lazuli.rejected.web")
+    assert_denied(web.subscribe, "lazuli.state.bank.*", "lazuli.state.>", "lazuli.rejected.bank", ">")
+
+    assert web.request("lazuli.event.apply.web", small("blog")).json()["stream"] == "LAZULI_EVENTS"
+    assert web.wait_for("lazuli.state.web.blog").json()["stack"]["metadata"]["name"] == "blog"
+    web.request("lazuli.event.apply.web", {"stack": {}})
+    assert web.wait_for("lazuli.rejected.web").json()["error"]["code"] == "Invalid"
+
+
+def test_a_publisher_cannot_reach_another_namespace(server, connect):
+    web = connect("web")
+    assert connect("bank").request("lazuli.api.get.bank", VAULT).json()["stack"]
+    verbs = ["get", "list", "apply", "delete", "kubeconfig", "export"]
+    assert_denied(
+        web.publish, *[f"lazuli.api.{verb}.{where}" for verb in verbs for where in ("bank", "_all")]
+    )
+    assert_denied(
+        web.publish, "lazuli.event.delete.bank", "lazuli.api.restore.web", "lazuli.event.restore.web"
+    )
+
+    body = small("vault")
+    body["stack"]["metadata"]["namespace"] = "bank"
+    assert web.request("lazuli.api.apply.web", body).json()["error"]["code"] == "Forbidden"
+
+
+def test_of_jetstream_a_publisher_gets_only_its_own_last_state(server, connect):
+    web, bank = connect("web"), connect("bank")
+    theirs = "lazuli.state.bank.vault"
+    assert bank.request(f"{LAST_STATE}.{theirs}").json()["stack"]["metadata"]["name"] == "vault"
+    assert_denied(
+        web.publish,
+        LAST_STATE,
+        f"{LAST_STATE}.{theirs}",
+        f"{LAST_STATE}.lazuli.state.*.vault",
+        "$JS.API.STREAM.MSG.GET.KV_lazuli_stacks",
+        "$JS.API.STREAM.INFO.LAZULI_STATE",
+        "$JS.API.STREAM.CREATE.COPY",
+        "$JS.API.STREAM.PURGE.LAZULI_EVENTS",
+        "$JS.API.CONSUMER.CREATE.LAZULI_STATE",
+        "$KV.lazuli_stacks.bank.vault",
+    )
+    for body in [{"last_by_subj": theirs}, {"next_by_subj": theirs}, {"multi_last": [theirs]}, {"seq": 1}]:
+        assert web.request(f"{LAST_STATE}.lazuli.state.web.absent", body).payload == b""
+
+
+def test_a_publisher_cannot_forge_a_status_or_a_state(server, connect):
+    subjects = ["lazuli.status.nic.0.uid.0", "lazuli.reconcile.nic.0.uid.0", "lazuli.state.web.blog"]
+    assert_denied(connect("web").publish, *subjects, "lazuli.service.managed-cluster.ask")
+
+
+def test_a_chosen_reply_subject_reaches_nothing(server, connect):
+    web, admin = connect("web"), connect("admin")
+    target = "lazuli.state.bank.forged"
+    admin.subscribe(target)
+    for subject in ["lazuli.event.reconcile.web", "lazuli.api.list.web", f"{LAST_STATE}.lazuli.state.web.x"]:
+        web.publish(subject, reply=target)
+        # Answers keep their order, so the first has been sent by the time that this one comes.
+        web.request(subject)
+    # In Lazuli's own account it is the coordinator that declines.
+    admin.publish("lazuli.api.list.bank", {}, reply=target)
+    admin.request("lazuli.api.list.bank", {})
+    assert target not in admin.heard()
+    assert [line for line in server.violations() if target in line] == []
+
+    # The control, and the reason for the accounts: inside one, the server's acknowledgement does arrive.
+    admin.publish("lazuli.event.reconcile.web", reply=target)
+    assert admin.wait_for(target).json()["stream"] == "LAZULI_EVENTS"
+
+
+@pytest.mark.parametrize("user", ["dashboard", "audit"])
+def test_a_reader_only_reads(server, connect, user):
+    reader = connect(user)
+    reader.subscribe("lazuli.state.bank.*")
+    assert reader.request("lazuli.api.get.bank", VAULT).json()["stack"]
+    assert reader.request("lazuli.api.list.bank", {}).json()["stacks"]
+    verbs = ["kubeconfig", "apply", "plan", "delete", "reconcile", "pause", "restore", "export", "import"]
+    assert_denied(
+        reader.publish, *[f"lazuli.{way}.{verb}.bank" for way in ("api", "event") for verb in verbs]
+    )
+    assert_denied(
+        reader.publish, "$JS.API.STREAM.MSG.GET.KV_lazuli_stacks", f"{LAST_STATE}.lazuli.state.bank.x"
+    )
+
+    succeed(server, "bank", "pause", "vault", "-n", "bank")
+    succeed(server, "bank", "resume", "vault", "-n", "bank")
+    assert reader.wait_for("lazuli.state.bank.vault")
+
+
+def test_a_reader_of_one_namespace_sees_no_other(server, connect):
+    assert connect("dashboard").request("lazuli.api.list._all", {}).json()["stacks"]
+    assert_denied(connect("audit").publish, "lazuli.api.list._all", "lazuli.api.get.web")
+    assert_denied(connect("audit").subscribe, "lazuli.state.web.*", "lazuli.state.>")
+
+
+def test_nobody_sees_another_clients_replies(server, connect):
+    others = [connect(user) for user in ("dashboard", "audit", "web", "lazuli-kube-bridge")]
+    same_user = connect("bank")
+    for client in [*others, same_user]:
+        client.subscribe("_INBOX.>")
+    for user in ("bank", "admin"):
+        succeed(server, user, "kubeconfig", "vault", "-n", "bank")
+    assert any(subject.startswith("_INBOX.lazuli.") for subject in same_user.heard())
+    assert [client.heard() for client in others] == [[]] * len(others)
+
+
+@pytest.mark.parametrize("name", SERVICES)
+def test_a_service_keeps_to_its_own(server, connect, name):
+    service = connect(f"lazuli-{name}")
+    assert service.request(f"lazuli.status.{name}.0.uid.0").json()["stream"] == "LAZULI_STATUS"
+    for other in set(SERVICES) - {name}:
+        assert_denied(
+            service.publish,
+            f"lazuli.status.{other}.0.uid.0",
+            f"$KV.lazuli_operations.{other}.0.uid.0",
+            f"$KV.lazuli_leases.lazuli-{other}",
+            f"$JS.API.CONSUMER.CREATE.LAZULI_RECONCILE.c.lazuli.reconcile.{other}.0.>",
+            f"lazuli.service.{other}.ask",
+        )
+        assert_denied(service.subscribe, f"lazuli.service.{other}.ask", f"_INBOX.lazuli-{other}.>")
+    assert_denied(service.subscribe, "_INBOX.lazuli-coordinator.>", "_R_.>", "lazuli.api.>")
+    assert_denied(
+        service.publish,
+        f"lazuli.reconcile.{name}.0.uid.0",
+        "lazuli.api.delete.bank",
+        "$JS.API.STREAM.CREATE.COPY",
+        "$JS.API.STREAM.DELETE.LAZULI_STATUS",
+        "$JS.API.STREAM.MSG.GET.KV_lazuli_stacks",
+    )
+
+
+@pytest.mark.parametrize(
+    ("user", "arguments", "subject"),
+    [
+        ("web", ["get", "vault"], "get"),
+        ("web", ["wait", "vault"], "get"),
+        ("dashboard", ["kubeconfig", "vault"], "kubeconfig"),
+        ("dashboard", ["delete", "vault", "--wait"], "delete"),
+    ],
+)
+def test_the_command_line_says_what_was_denied(server, user, arguments, subject):
+    ended = server.lazuli(*arguments, "-n", "bank", **login(user))
+    assert ended.returncode == 1
+    assert f"permission denied: this NATS user may not publish to lazuli.api.{subject}.bank" in ended.stderr
+
+
+def test_an_absent_coordinator_shows_at_once_in_another_account(tmp_path):
+    """A client waits out a takeover by asking again, which a request that only timed out would prevent."""
+    with accounts(tmp_path) as server, closing(Client(server, "web", password("web"))) as web:
+        assert web.request("lazuli.api.list.web", {}).headers.startswith("NATS/1.0 503")
