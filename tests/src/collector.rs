@@ -1,9 +1,6 @@
 //! An OTLP/HTTP receiver on loopback.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, Mutex},
-};
+use std::sync::{Arc, Mutex};
 
 use axum::{Router, body::Bytes, routing::post};
 use prost::Message;
@@ -12,7 +9,17 @@ use tokio::net::TcpListener;
 /// It serves until the test's runtime ends.
 pub struct Collector {
     pub url: String,
-    received: Arc<Mutex<Vec<ResourceSpans>>>,
+    /// Joined, the requests are one too.
+    received: Arc<Mutex<Vec<u8>>>,
+}
+
+#[derive(Debug)]
+pub struct Exported {
+    pub service: String,
+    pub name: String,
+    pub trace_id: String,
+    pub id: String,
+    pub parent_id: String,
 }
 
 impl Collector {
@@ -22,24 +29,31 @@ impl Collector {
             Self { url: format!("http://{}", listener.local_addr().unwrap()), received: Arc::default() };
         let received = collector.received.clone();
         let export = move |body: Bytes| async move {
-            received.lock().unwrap().extend(Export::decode(body).unwrap().resource_spans);
+            received.lock().unwrap().extend(body);
         };
         tokio::spawn(axum::serve(listener, Router::new().route("/v1/traces", post(export))).into_future());
         collector
     }
 
-    /// The names of the services that have exported a span of this trace.
-    pub fn services_in(&self, trace_id: &str) -> BTreeSet<String> {
-        let received = self.received.lock().unwrap();
-        let takes_part = |batch: &&ResourceSpans| {
-            let mut spans = batch.scope_spans.iter().flat_map(|scope| &scope.spans);
-            spans.any(|span| hex::encode(&span.trace_id) == trace_id)
-        };
-        (received.iter().filter(takes_part))
-            .flat_map(|batch| batch.resource.iter().flat_map(|resource| &resource.attributes))
-            .filter(|attribute| attribute.key == "service.name")
-            .filter_map(|attribute| Some(attribute.value.as_ref()?.string_value.clone()))
-            .collect()
+    /// All that it has received, as text.
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.received.lock().unwrap()).into_owned()
+    }
+
+    pub fn spans(&self) -> Vec<Exported> {
+        let mut spans = Vec::new();
+        for batch in Export::decode(&self.received.lock().unwrap()[..]).unwrap().resource_spans {
+            let mut attributes = batch.resource.unwrap().attributes.into_iter();
+            let service = attributes.find(|it| it.key == "service.name").unwrap().value.unwrap().string_value;
+            spans.extend(batch.scope_spans.into_iter().flat_map(|scope| scope.spans).map(|span| Exported {
+                service: service.clone(),
+                name: span.name,
+                trace_id: hex::encode(span.trace_id),
+                id: hex::encode(span.span_id),
+                parent_id: hex::encode(span.parent_span_id),
+            }));
+        }
+        spans
     }
 }
 
@@ -89,4 +103,10 @@ struct ScopeSpans {
 struct Span {
     #[prost(bytes = "vec", tag = "1")]
     trace_id: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    span_id: Vec<u8>,
+    #[prost(bytes = "vec", tag = "4")]
+    parent_span_id: Vec<u8>,
+    #[prost(string, tag = "5")]
+    name: String,
 }

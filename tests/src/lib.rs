@@ -21,7 +21,7 @@ mod system;
 mod wait;
 
 pub use azure::Azure;
-pub use collector::Collector;
+pub use collector::{Collector, Exported};
 pub use log::{Entry, Log};
 pub use nats::{Message, Nats, PROTOBUF};
 pub use process::{Process, Ran};

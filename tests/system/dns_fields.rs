@@ -51,7 +51,7 @@ async fn every_type_of_record_is_made_changed_repaired_and_removed() {
         azure.edit(&id(kind, name), held).await;
     }
     system.resync("shop").await;
-    let [old, new] = [3, 2].map(|n| records(n)[3].3["mxRecords"].clone());
+    let [old, new] = [3, 2].map(|n| json!([format!("{n} host{n}.example.com")]));
     system.drift_reported("shop", &format!("{ZONE}/records/@"), "values", old, new).await;
     system.ready("shop").await;
     for (kind, name, _, mut held) in records(2) {

@@ -38,4 +38,5 @@ mod running;
 mod sequences;
 mod served;
 mod stored_state;
+mod telemetry;
 mod updates;

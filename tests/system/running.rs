@@ -1,6 +1,4 @@
-//! What an operator sees: settings, health, tokens and traces.
-
-use std::collections::BTreeSet;
+//! What an operator sees: settings, health and tokens.
 
 use lazuli_tests::{manifest::*, *};
 use serde_json::json;
@@ -74,31 +72,6 @@ async fn the_sku_list_is_fetched_once_for_many_nics() {
     );
     for (name, is_accelerated) in [("n0", true), ("n1", false)] {
         assert_eq!(system.azure.properties(&nic(name)).await["enableAcceleratedNetworking"], is_accelerated);
-    }
-    system.finish().await;
-}
-
-#[tokio::test]
-async fn a_publishers_trace_reaches_every_service_and_arm() {
-    const TRACE: &str = "5a17c0de5a17c0de5a17c0de5a17c0de";
-    let collector = Collector::start().await;
-    let mut system = System::with(&[]).await;
-    system.set("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url);
-    system.set("OTEL_BSP_SCHEDULE_DELAY", "100");
-    system.run(&SERVICES).await;
-
-    let traceparent = format!("00-{TRACE}-0123456789abcdef-01");
-    let body = json!({"stack": shop()}).to_string();
-    system.nats.publish("lazuli.event.apply.default", &[("traceparent", &traceparent)], body).await;
-    system.ready("shop").await;
-
-    let all = BTreeSet::from(SERVICES.map(String::from));
-    eventually("spans of every service", async || require(collector.services_in(TRACE), |seen| *seen == all))
-        .await;
-    let log = system.azure.log().await;
-    assert!(!log.writes().is_empty());
-    for request in log.requests().filter(|request| request.poll).chain(log.writes()) {
-        assert!(text(&request.headers["traceparent"]).contains(TRACE), "{request:?} {}", request.headers);
     }
     system.finish().await;
 }

@@ -1,25 +1,25 @@
 //! Sends requests.
 
 use std::{
-    sync::{Arc, LazyLock, Mutex, PoisonError},
+    sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
 use lazuli_api::ArmId;
 use lazuli_runtime::trace;
-use prometheus::{IntCounterVec, register_int_counter_vec};
 use reqwest::{
     Method,
     header::{HeaderMap, HeaderName, HeaderValue},
 };
 use serde_json::Value;
-use tracing::{Instrument, Span, field::Empty};
+use tracing::Instrument;
 use url::Url;
 
 use crate::{
     ArmError, ArmSettings, Caller, Permit, Request, Response, SettingsError, Target, Transport, WriteKind,
     budget::{Budgets, Charge},
     https::Https,
+    telemetry::Call,
 };
 
 /// ARM's gateway answers 504 itself after 60 s.
@@ -28,11 +28,6 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(70);
 const READ_TIMEOUT: Duration = Duration::from_secs(20);
 /// A zone's 25,000 record sets take 250.
 const MAX_PAGES: usize = 1000;
-
-static REQUESTS: LazyLock<Option<IntCounterVec>> = LazyLock::new(|| {
-    register_int_counter_vec!("lazuli_arm_requests_total", "Requests to ARM.", &["method", "kind", "status"])
-        .ok()
-});
 
 /// What must hold for a write to take effect.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -156,37 +151,20 @@ impl Arm {
             Some(permit) => permit,
             None => self.shared.budgets.admit(Charge::of(&method, target, &url), self.caller).await,
         };
-        let span = tracing::info_span!(
-            "arm",
-            otel.name = %format_args!("{method} {kind}"),
-            otel.kind = "client",
-            http.request.method = %method,
-            http.response.status_code = Empty,
-            az.service_request_id = Empty,
-        );
-        let sending = async {
-            let request = Request {
-                headers: headers(&method, body.is_some(), precondition),
-                body: body.map(Value::to_string).unwrap_or_default().into_bytes(),
-                timeout: if method == Method::GET { READ_TIMEOUT } else { WRITE_TIMEOUT },
-                method: method.clone(),
-                url,
-            };
-            permit.spend();
-            let outcome = self.shared.transport.exchange(request).await;
-            permit.settle(outcome.as_ref().ok());
-
-            let status = outcome.as_ref().map_or(0, |response| response.status);
-            Span::current().record("http.response.status_code", i64::from(status));
-            if let Some(requests) = REQUESTS.as_ref() {
-                requests.with_label_values(&[method.as_str(), &kind, &status.to_string()]).inc();
-            }
-            let response = outcome?;
-            Span::current().record("az.service_request_id", &response.request_id);
-            tracing::debug!("{method} {kind}: {status}");
-            if (200..300).contains(&status) { Ok(response) } else { Err(ArmError::refusal(&response)) }
+        let call = Call::start(&method, kind, &url);
+        let request = Request {
+            headers: call.span.in_scope(|| headers(&method, body.is_some(), precondition)),
+            body: body.map(Value::to_string).unwrap_or_default().into_bytes(),
+            timeout: if method == Method::GET { READ_TIMEOUT } else { WRITE_TIMEOUT },
+            method,
+            url,
         };
-        sending.instrument(span).await
+        permit.spend();
+        let outcome = self.shared.transport.exchange(request).instrument(call.span.clone()).await;
+        permit.settle(outcome.as_ref().ok());
+        call.end(&outcome);
+        let response = outcome?;
+        if (200..300).contains(&response.status) { Ok(response) } else { Err(ArmError::refusal(&response)) }
     }
 }
 

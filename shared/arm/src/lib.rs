@@ -14,6 +14,7 @@ mod https;
 mod response;
 mod settings;
 mod target;
+mod telemetry;
 mod tokens;
 
 pub use azure::Azure;

@@ -20,6 +20,8 @@ pub struct Response {
     pub async_operation: Option<String>,
     pub location: Option<String>,
     pub request_id: String,
+    /// Finds the request in Azure's activity log.
+    pub correlation_id: String,
     /// From `x-ms-error-code`.
     pub error_code: Option<String>,
     /// How many more such requests ARM's gateway would take now.
@@ -48,6 +50,7 @@ impl Response {
             async_operation: first(&["azure-asyncoperation", "operation-location"]),
             location: first(&["location"]),
             request_id: first(&["x-ms-request-id", "x-ms-correlation-request-id"]).unwrap_or_default(),
+            correlation_id: first(&["x-ms-correlation-request-id"]).unwrap_or_default(),
             error_code: first(&["x-ms-error-code"]),
             remaining: header("x-ms-ratelimit-remaining-subscription-reads")
                 .or(header("x-ms-ratelimit-remaining-subscription-writes"))

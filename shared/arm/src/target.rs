@@ -72,7 +72,8 @@ impl Target<'_> {
                 Kind::of(id).map_or("other".into(), |kind| format!("{kind:?}"))
             }
             Self::Skus { .. } => "Skus".into(),
-            Self::Link(_) => "Link".into(),
+            Self::Link(url) if url.to_ascii_lowercase().contains("operation") => "Operation".into(),
+            Self::Link(_) => "Page".into(),
         }
     }
 }

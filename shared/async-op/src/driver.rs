@@ -11,11 +11,13 @@ use lazuli_api::{
 use lazuli_arm::{Arm, Caller, Permit, WriteKind};
 use lazuli_runtime::now;
 use tokio::time::timeout;
-use tracing::{Instrument, Span};
+use tracing::Instrument;
 
 use crate::{
-    Action, Event, Found, InvalidItem, Item, Listings, Machine, ResourceService, Siblings, listing::Listed,
+    Action, Event, Found, InvalidItem, Item, Listings, Machine, ResourceService, Siblings,
+    listing::Listed,
     perform,
+    telemetry::{Marks, Observer, Origin},
 };
 
 /// A wait for a lock or a budget is reported once it has lasted this long.
@@ -35,8 +37,7 @@ pub trait Host: Send + Sync {
     fn service(&self) -> Arc<dyn ResourceService>;
     fn listings(&self) -> &Listings;
 
-    /// The span of one pass. `is_resync` says that no request is behind it.
-    fn span(&self, is_resync: bool) -> Span;
+    fn origin(&self) -> Origin;
 
     /// The assignment, if it has changed since it was last taken.
     fn take_assignment(&mut self) -> Option<Assignment>;
@@ -77,8 +78,16 @@ pub fn drive<H: Host>(
 ) -> impl Future<Output = Result<Option<Version>, H::Error>> {
     let Resumed { machine, stored, is_reported, lock } = resumed;
     let siblings = host.listings().join(machine.item());
-    let mut driver =
-        Driver { host, machine, stored: fingerprint(&stored), reported: None, lock, permit: None, siblings };
+    let mut driver = Driver {
+        host,
+        machine,
+        stored: fingerprint(&stored),
+        reported: None,
+        lock,
+        permit: None,
+        siblings,
+        observer: Observer::default(),
+    };
     driver.reported = stored.standing.as_ref().filter(|_| is_reported).map(fingerprint);
     async move { driver.run().await }
 }
@@ -96,6 +105,7 @@ struct Driver<'a, H: Host> {
     lock: Option<H::Guard>,
     permit: Option<Box<(WriteKind, Permit)>>,
     siblings: Option<Arc<Siblings>>,
+    observer: Observer,
 }
 
 impl<H: Host> Driver<'_, H> {
@@ -104,9 +114,10 @@ impl<H: Host> Driver<'_, H> {
         loop {
             if let Some(assignment) = self.host.take_assignment() {
                 self.machine.assign(assignment, now())?;
+                self.observer.take_request();
             }
             if self.machine.finish_untouched() {
-                let span = self.host.span(false);
+                let span = self.observer.span(&self.machine, &self.host.origin());
                 return Box::pin(self.save().instrument(span))
                     .await
                     .map(|()| self.machine.standing().version);
@@ -114,7 +125,7 @@ impl<H: Host> Driver<'_, H> {
             match self.machine.due().map(|due| due.since(now())) {
                 Some(Duration::ZERO) => {
                     if Box::pin(self.prepare()).await? {
-                        let span = self.host.span(self.machine.is_settled());
+                        let span = self.observer.span(&self.machine, &self.host.origin());
                         Box::pin(self.pass().instrument(span)).await?;
                     }
                     self.permit = None;
@@ -146,9 +157,12 @@ impl<H: Host> Driver<'_, H> {
 
     /// Gets what a pass needs. False if none is needed, or a new assignment has come meanwhile.
     async fn prepare(&mut self) -> Result<bool, H::Error> {
-        if self.machine.is_quiet() && Box::pin(self.is_listed_as_settled()).await {
-            self.machine.await_resync(now());
-            return Ok(false);
+        if self.machine.is_quiet() {
+            let span = self.observer.span(&self.machine, &self.host.origin());
+            if Box::pin(self.is_listed_as_settled().instrument(span)).await {
+                self.machine.await_resync(now());
+                return Ok(false);
+            }
         }
         if self.lock.is_none() && !self.machine.item().rules.existing {
             self.lock = self.queue(self.host.lock(&self.machine.item().lock()), Machine::queue).await?;
@@ -201,7 +215,7 @@ impl<H: Host> Driver<'_, H> {
 
     async fn pass(&mut self) -> Result<(), H::Error> {
         self.host.may_write()?;
-        let (mut action, mut _turn) = (self.machine.wake(), None);
+        let (mut action, mut _turn, before) = (self.machine.wake(), None, Marks::of(&self.machine));
         loop {
             let mut arm = self.arm();
             if let Action::Write(write) = &action {
@@ -246,6 +260,7 @@ impl<H: Host> Driver<'_, H> {
                 self.permit = None;
             }
         }
+        self.observer.note(&self.machine, before, &self.host.origin());
         self.save().await
     }
 

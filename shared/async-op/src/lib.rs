@@ -15,6 +15,7 @@ mod perform;
 mod preview;
 mod resource;
 pub mod survey;
+mod telemetry;
 mod testing;
 
 pub use driver::{Host, Resumed, drive};
@@ -27,3 +28,4 @@ pub use perform::perform;
 pub use preview::preview;
 pub use resource::{Description, Found, Hindrance, Outputs, ResourceService, ids_of, is_stopped};
 pub use survey::Sighting;
+pub use telemetry::Origin;

@@ -13,6 +13,8 @@ use async_nats::{
 };
 use async_trait::async_trait;
 use futures::{StreamExt, future::ready, stream::BoxStream};
+use lazuli_api::Time;
+use lazuli_runtime::metrics::Timer;
 
 use crate::{Backend, BusError, Incoming, Outgoing, StoreSettings, Stream, denials::Denials, error::failed};
 
@@ -26,6 +28,12 @@ const PULL_EXPIRY: Duration = Duration::from_secs(10);
 const CONSUMER_EXPIRY: Duration = Duration::from_secs(30);
 /// For a cluster, unless the settings say otherwise.
 const CLUSTER_REPLICAS: usize = 3;
+
+static LAG: Timer<1> = Timer::new(
+    "lazuli_queue_lag_seconds",
+    "From storing a message to reading it, on two clocks.",
+    ["stream"],
+);
 
 #[derive(Debug)]
 pub(crate) struct Nats {
@@ -158,10 +166,16 @@ impl Backend for Nats {
         let pulling =
             consumer.stream().max_messages_per_batch(BATCH).heartbeat(HEARTBEAT).expires(PULL_EXPIRY);
         let messages = pulling.messages().await.map_err(failed("follow", &name))?;
-        let in_turn = |delivered: &mut u64, message: Result<jetstream::Message, _>| {
+        let began = lazuli_runtime::now();
+        let in_turn = move |delivered: &mut u64, message: Result<jetstream::Message, _>| {
             *delivered += 1;
             let message = message.ok()?;
             let info = message.info().ok().filter(|info| info.consumer_sequence == *delivered)?;
+            let stored_at = Time((info.published.unix_timestamp_nanos() / 1_000_000) as i64);
+            // What the other streams held at the start is state, which nobody was waiting to take.
+            if stream == Stream::Events || stored_at >= began {
+                LAG.observe([&name], lazuli_runtime::now().since(stored_at));
+            }
             Some(Incoming { sequence: info.stream_sequence, reply: None, ..message.message.into() })
         };
         Ok(messages.scan(0, move |delivered, message| ready(in_turn(delivered, message))).boxed())

@@ -4,6 +4,8 @@ mod ambient;
 mod apart;
 mod health;
 mod identities;
+mod logs;
+pub mod metrics;
 mod telemetry;
 pub mod trace;
 
@@ -13,7 +15,8 @@ pub use ambient::{make_repeatable, now, unique_id};
 pub use apart::apart;
 pub use health::Health;
 pub use identities::{IdentityFile, IdentitySettings};
-pub use telemetry::{LogFormat, Telemetry};
+pub use logs::LogFormat;
+pub use telemetry::Telemetry;
 pub use tokio_util::sync::CancellationToken;
 
 /// The settings that every service has.
@@ -30,6 +33,14 @@ pub struct RuntimeSettings {
     /// How to write log lines
     #[arg(long, env = "LAZULI_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
+
+    /// The part of the drift checks whose traces are exported, from 0 to 1 [default: 0.01]
+    #[arg(long, env = "LAZULI_RESYNC_SAMPLING", value_name = "RATIO", value_parser = ratio)]
+    pub resync_sampling: Option<f64>,
+}
+
+fn ratio(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio)).ok_or("must be a number from 0 to 1")
 }
 
 /// What a service gets from the process that hosts it.

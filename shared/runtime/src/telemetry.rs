@@ -1,26 +1,18 @@
-//! Logs on standard error, and spans by OTLP when `OTEL_*` names a collector.
+//! Sets up logs, and spans by OTLP when `OTEL_*` names a collector.
 
-use std::{env, io::IsTerminal, time::Duration};
+use std::{env, time::Duration};
 
 use anyhow::Context as _;
 use opentelemetry::trace::TracerProvider as _;
 use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
 use tracing::{Level, level_filters::LevelFilter};
-use tracing_subscriber::{
-    EnvFilter, Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt,
-};
+use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use crate::{BadSetting, RuntimeSettings, install_tls_provider};
+use crate::{RuntimeSettings, install_tls_provider, logs, trace};
 
+const RESYNC_SAMPLING: f64 = 0.01;
 /// How long a dead collector can delay an exit.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
-pub enum LogFormat {
-    #[default]
-    Text,
-    Json,
-}
 
 /// Sends the remaining spans when dropped. Start it, and drop it, outside the async runtime: the
 /// exporter blocks.
@@ -35,20 +27,16 @@ impl Telemetry {
         default_level: &str,
     ) -> anyhow::Result<Self> {
         install_tls_provider();
-        let filter = settings.log.clone().unwrap_or_else(|| format!("off,lazuli={default_level}"));
-        let filter = EnvFilter::try_new(&filter)
-            .map_err(|cause| BadSetting::new(format!("LAZULI_LOG is {filter:?}: {cause}")))?;
-        let lines = fmt::layer().with_writer(std::io::stderr).with_target(false);
-        let lines = match settings.log_format {
-            LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
-            LogFormat::Json => lines.json().boxed(),
-        };
-
         // Without a collector spans still get ids, so that a publisher's trace reaches ARM.
         let provider = provider(program)?;
+        opentelemetry::global::set_tracer_provider(provider.clone());
+        trace::BACKGROUND_RATIO.get_or_init(|| settings.resync_sampling.unwrap_or(RESYNC_SAMPLING));
         let ours = Targets::new().with_target("lazuli", Level::INFO).with_default(LevelFilter::OFF);
-        let spans = tracing_opentelemetry::layer().with_tracer(provider.tracer("lazuli")).with_filter(ours);
-        tracing_subscriber::registry().with(lines.with_filter(filter)).with(spans).try_init()?;
+        let spans = tracing_opentelemetry::layer().with_tracer(provider.tracer("lazuli"));
+        let spans =
+            spans.with_location(false).with_threads(false).with_target(false).with_tracked_inactivity(false);
+        let lines = logs::layer(settings, default_level)?;
+        tracing_subscriber::registry().with(lines).with(spans.with_filter(ours)).try_init()?;
         Ok(Self(provider))
     }
 }

@@ -9,11 +9,9 @@ use lazuli_api::{
     v1::{Assignment, OperationRecord, Report, Standing},
 };
 use lazuli_arm::{Arm, Azure};
-use lazuli_async_op::{Host, Item, Listings, ResourceService};
+use lazuli_async_op::{Host, Item, Listings, Origin, ResourceService};
 use lazuli_bus::{Bucket, Bus, Outgoing, Revision, Stream, Term, subject};
-use lazuli_runtime::trace;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
-use tracing::Span;
 
 use crate::locks::Locks;
 
@@ -129,12 +127,14 @@ impl Host for ItemHost {
         &self.shared.listings
     }
 
-    fn span(&self, is_resync: bool) -> Span {
-        let order = self.orders.borrow();
-        let Assignment { stack, path, .. } = &order.assignment;
-        let name = if is_resync { "resync" } else { "reconcile" };
-        let span = tracing::info_span!(parent: None, "item", otel.name = name, otel.kind = "consumer", %stack, %path);
-        trace::continued(span, order.traceparent.as_deref().filter(|_| !is_resync))
+    fn origin(&self) -> Origin {
+        let Order { assignment, traceparent } = &*self.orders.borrow();
+        Origin {
+            stack: assignment.stack.clone(),
+            path: assignment.path.clone(),
+            subject: subject::reconcile(&self.shared.share, &self.slot.to_string()),
+            traceparent: traceparent.clone(),
+        }
     }
 
     fn take_assignment(&mut self) -> Option<Assignment> {

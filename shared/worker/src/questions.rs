@@ -28,7 +28,8 @@ impl Answerer {
         let questions = self.bus.subscribe(&subject::questions(service), Some(service.token())).await?;
         let answering = questions.for_each_concurrent(CONCURRENT_QUESTIONS, |request| {
             let span = tracing::info_span!(parent: None, "question", otel.kind = "server");
-            let span = trace::continued(span, request.traceparent());
+            let span =
+                trace::continued(trace::messaging(span, "process", &request.subject), request.traceparent());
             self.reply(request).instrument(span)
         });
         answering.await;

@@ -33,15 +33,7 @@ class Lazuli:
 
 @contextmanager
 def lazuli_up(simulator: Simulator, folder: Path) -> Iterator[Lazuli]:
-    settings = {
-        "LAZULI_INSTALLATION": "interop",
-        "LAZULI_ARM_ENDPOINT": simulator.url,
-        "AZURE_AUTHORITY_HOST": simulator.url,
-        "SSL_CERT_FILE": simulator.ca_file,
-        "AZURE_TENANT_ID": "tenant",
-        "AZURE_CLIENT_ID": CLIENT_ID,
-        "AZURE_CLIENT_SECRET": "secret",
-    }
+    settings = simulator.settings(CLIENT_ID)
     command = [binary("lazuli"), "up", "--data-dir", str(folder / "data")]
     with serving(command, settings, folder / "lazuli.log", r"export NATS_URL=(\S+)") as nats_url:
         yield Lazuli(nats_url)

@@ -20,6 +20,18 @@ class Simulator:
         self.url = f"https://{address}"
         self.ca_file = str(ca_file)
 
+    def settings(self, client_id: str = "lazuli") -> dict[str, str]:
+        """What aims Lazuli's programs at it."""
+        return {
+            "LAZULI_INSTALLATION": "interop",
+            "LAZULI_ARM_ENDPOINT": self.url,
+            "AZURE_AUTHORITY_HOST": self.url,
+            "SSL_CERT_FILE": self.ca_file,
+            "AZURE_TENANT_ID": "tenant",
+            "AZURE_CLIENT_ID": client_id,
+            "AZURE_CLIENT_SECRET": "secret",
+        }
+
     def send(self, method: str, path: str, body: str | None, content_type: str) -> Any:
         connection = HTTPSConnection(self.address, context=ssl.create_default_context(cafile=self.ca_file))
         try:

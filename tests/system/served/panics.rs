@@ -52,8 +52,8 @@ impl Host for Buggy {
         &self.1
     }
 
-    fn span(&self, _: bool) -> tracing::Span {
-        tracing::Span::none()
+    fn origin(&self) -> lazuli_async_op::Origin {
+        lazuli_async_op::Origin::default()
     }
 
     fn take_assignment(&mut self) -> Option<Assignment> {

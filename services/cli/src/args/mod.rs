@@ -297,7 +297,7 @@ impl Global {
     }
 
     pub fn runtime(&self) -> RuntimeSettings {
-        RuntimeSettings { http_addr: None, log: self.log.clone(), log_format: self.log_format }
+        RuntimeSettings { log: self.log.clone(), log_format: self.log_format, ..RuntimeSettings::default() }
     }
 }
 

@@ -9,6 +9,7 @@ use lazuli_api::{
 };
 use lazuli_bus::{Client, ClientError};
 use tokio::time::timeout;
+use tracing::Instrument;
 
 use super::{
     goal::{Goal, Until, Verdict},
@@ -46,16 +47,19 @@ impl Watch {
         }
         // Set first, so that it stands if the wait's deadline cuts this look short.
         *trouble = Some(NO_ANSWER.to_owned());
-        let found = match timeout(self.patience, client.get(&goal.namespace, &goal.name)).await {
-            Ok(Ok(found)) => Some(found),
-            Ok(Err(error)) if error.is(ErrorCode::NotFound) => None,
-            Ok(Err(error)) if is_passing(&error) => return Ok(Verdict::Waiting),
-            Ok(Err(error)) => return Err(error.into()),
-            Err(_) => {
-                self.patience = self.patience.saturating_mul(2);
-                return Ok(Verdict::Waiting);
-            }
-        };
+        // In the command's own trace, these looks would drown the work.
+        let span = lazuli_runtime::trace::background(tracing::info_span!(parent: None, "look"));
+        let found =
+            match timeout(self.patience, client.get(&goal.namespace, &goal.name).instrument(span)).await {
+                Ok(Ok(found)) => Some(found),
+                Ok(Err(error)) if error.is(ErrorCode::NotFound) => None,
+                Ok(Err(error)) if is_passing(&error) => return Ok(Verdict::Waiting),
+                Ok(Err(error)) => return Err(error.into()),
+                Err(_) => {
+                    self.patience = self.patience.saturating_mul(2);
+                    return Ok(Verdict::Waiting);
+                }
+            };
         *trouble = None;
         let verdict = goal.judge(found.as_ref());
         if let Some(found) = found.filter(|found| found.uid() == goal.uid) {

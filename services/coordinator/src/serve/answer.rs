@@ -53,10 +53,7 @@ impl Coordinator {
         self.term.check()?;
         let answering = async {
             let (began, served) = (tokio::time::Instant::now(), self.serve_request(request).await);
-            let code = served
-                .as_ref()
-                .err()
-                .map(|failed| if let Failed::Refused(error) = failed { &error.code } else { "Unavailable" });
+            let code = request::note_outcome(request, &served);
             self.discovery.count(subject::verb_and_namespace(&request.subject).0, began.elapsed(), code);
             let (error, broken) = match served {
                 Ok(()) => return Ok(()),

@@ -124,7 +124,12 @@ impl Coordinator {
         if is_apply {
             record.protobuf = format == Format::Protobuf;
         }
-        match self.store(name, record).await {
+        let is_timed = is_apply || record.stack.as_ref().is_some_and(|stack| stack.is_deleting());
+        let (asked_at, stored) = (now(), self.store(name, record).await);
+        if let Some(entry) = self.stacks.get_mut(name).filter(|_| is_timed && stored.is_ok()) {
+            entry.tally.asked_at = Some(asked_at);
+        }
+        match stored {
             Err(error) if matches!(error.downcast_ref(), Some(BusError::TooLarge { .. })) => {
                 Err(Error::new(ErrorCode::TooLarge, format!("the stack cannot be stored: {error}")).into())
             }

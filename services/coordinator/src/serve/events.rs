@@ -76,6 +76,7 @@ impl Coordinator {
                 Ok((name, change)) => self.change(&name, change, event.format(), Some(position)).await,
                 Err(error) => Err(error.into()),
             };
+            request::note_outcome(event, &outcome);
             match outcome {
                 Ok(_) => Ok(()),
                 Err(Failed::Broken(error)) => Err(error),

@@ -10,6 +10,7 @@ mod inquiries;
 mod kubeconfig;
 mod liveness;
 mod load;
+mod metrics;
 mod request;
 mod settle;
 
@@ -76,6 +77,7 @@ struct Entry {
     status: StackStatus,
     /// A digest of each item as last announced.
     announced: HashMap<ItemKey, u64>,
+    tally: metrics::Tally,
 }
 
 pub(crate) async fn serve(
@@ -103,6 +105,7 @@ pub(crate) async fn serve(
     let mut searches = bus.subscribe(discovery::SUBJECTS, None).await?;
     let mut liveness = liveness::Liveness::watch(&bus);
     let mut purges = events::purge_timer();
+    let (_active, mut _counted_down) = (metrics::ACTIVE.hold([]), metrics::count_down(&[]));
 
     loop {
         coordinator.settle_all().await?;
@@ -111,6 +114,7 @@ pub(crate) async fn serve(
             () = ending.cancelled() => return Ok(()),
             _ = purges.tick() => events.purge(&bus).await?,
             down = liveness.changed() => {
+                _counted_down = metrics::count_down(&down);
                 coordinator.down = down;
                 coordinator.unsettled.extend(coordinator.stacks.keys().map(|name| (name.clone(), None)));
             }

@@ -67,12 +67,27 @@ impl From<anyhow::Error> for Failed {
     }
 }
 
+/// The subject's verb, or `unknown`.
+pub(super) fn verb(message: &Incoming) -> &'static str {
+    let (verb, _) = subject::verb_and_namespace(&message.subject);
+    VERBS.into_iter().find(|known| *known == verb).unwrap_or("unknown")
+}
+
 /// The span of a request or an event, in its publisher's trace.
 pub(super) fn span(message: &Incoming) -> Span {
-    let (verb, _) = subject::verb_and_namespace(&message.subject);
-    let verb = VERBS.into_iter().find(|known| *known == verb);
-    let span = tracing::info_span!(parent: None, "request", otel.name = verb.unwrap_or("unknown"), otel.kind = "server");
-    trace::continued(span, message.traceparent())
+    let kind = if message.sequence == 0 { "server" } else { "consumer" };
+    let span = tracing::info_span!(parent: None, "request", otel.name = verb(message), otel.kind = kind);
+    trace::continued(trace::messaging(span, "process", &message.subject), message.traceparent())
+}
+
+/// Counts a request, and marks its span if it has failed. Gives the refusal's code.
+pub(super) fn note_outcome<'a, T>(message: &Incoming, outcome: &'a Result<T, Failed>) -> Option<&'a str> {
+    let code = outcome.as_ref().err().map(|failed| match failed {
+        Failed::Refused(error) => error.code.as_str(),
+        Failed::Broken(_) => "Unavailable",
+    });
+    super::metrics::REQUESTS.add([verb(message), code.unwrap_or("OK")], 1);
+    code.inspect(|code| trace::fail(&Span::current(), code))
 }
 
 /// The subject's namespace, which a body may repeat but not contradict.

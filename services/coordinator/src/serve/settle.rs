@@ -42,7 +42,14 @@ impl Coordinator {
     pub(super) async fn settle_all(&mut self) -> anyhow::Result<()> {
         while let Some((name, traceparent)) = self.unsettled.pop_first() {
             let span = tracing::info_span!(parent: None, "fold", otel.kind = "consumer", stack = %name);
-            self.settle(&name).instrument(trace::continued(span, traceparent.as_deref())).await?;
+            let span = trace::messaging(span, "process", &Stream::Status.subjects());
+            let awaited = self.stacks.get(&name).filter(|entry| entry.tally.asked_at.is_some());
+            let span = match traceparent.as_ref().or(awaited.map(|entry| &entry.tracked.record().traceparent))
+            {
+                Some(traceparent) => trace::continued(span, Some(traceparent)),
+                None => trace::background(span),
+            };
+            self.settle(&name).instrument(span).await?;
         }
         Ok(())
     }
@@ -74,6 +81,7 @@ impl Coordinator {
         let outcome = Outcome::of(plan(&entry.tracked, &self.claims), entry, &self.down);
         let Outcome { dispatch, status, ended, resources } = outcome;
         self.known.reconcile = self.known.reconcile.max(send(&self.bus, entry, dispatch).await?);
+        entry.tally.count(&status);
         entry.status = status;
 
         if entry.tracked.stack().is_deleting() && resources.is_empty() {
@@ -102,6 +110,7 @@ impl Coordinator {
         let event = StateEvent { deleted: true, left, ..state_event(&entry) };
         publish(&self.bus, &self.term, &entry, &event, "deleted").await?;
         tracing::info!("deleted the stack {name}");
+        entry.tally.finish("delete");
 
         self.bus.remove(Bucket::Stacks, &name.key(), entry.revision).await?;
         self.bus.remove(Bucket::Progress, &summary_key(&uid), entry.summary_revision).await?;
@@ -161,7 +170,9 @@ async fn send(
         return Ok(0);
     }
     // In the trace of the request that they serve, whichever report has released them.
-    let span = tracing::info_span!(parent: None, "dispatch", otel.kind = "producer", items = dispatch.len());
+    let span = tracing::info_span!(parent: None, "dispatch", otel.kind = "producer");
+    let span = trace::messaging(span, "send", &Stream::Reconcile.subjects());
+    trace::set(&span, "messaging.batch.message_count", i64::try_from(dispatch.len()).unwrap_or_default());
     let span = trace::continued(span, Some(&entry.tracked.record().traceparent));
     let mut storing = Vec::new();
     for (key, kind, assignment) in &dispatch {

@@ -17,7 +17,7 @@ use tokio::{runtime::Handle, sync::oneshot, time::Instant};
 pub(crate) use self::limits::Charge;
 pub use self::limits::WriteKind;
 use self::queue::{Grant, Queue, Route};
-use crate::{ArmError, ErrorClass, Response};
+use crate::{ArmError, ErrorClass, Response, telemetry};
 
 /// Below this many subscriptions, idle ones are not worth a sweep.
 const MIN_SWEEP: usize = 1024;
@@ -60,8 +60,11 @@ impl Budgets {
         let (subscription, (sender, receiver)) = (self.subscription(charge.subscription), oneshot::channel());
         subscription.queue().push(route, caller.flow, sender);
         subscription.serve();
+        let joined_at = Instant::now();
         async move {
             let granted = receiver.await;
+            telemetry::BUDGET_WAIT
+                .observe([route.provider.unwrap_or(route.gateway).name], joined_at.elapsed());
             // The sender lives in the subscription's queue, which this keeps alive.
             drop(subscription);
             match granted {
@@ -132,6 +135,7 @@ impl Permit {
         for (grant, remaining, is_exact) in counts {
             if let Some(((limit, ticket), remaining)) = grant.zip(remaining) {
                 queue.bucket(limit, now).correct(ticket, remaining, is_exact, now);
+                telemetry::note_remaining(limit.name, remaining, now);
             }
         }
         let refusal = (response.status == 429).then(|| ArmError::refusal(response));
