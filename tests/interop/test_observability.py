@@ -20,15 +20,29 @@ from harness.wait import until
 FILES = Path("deploy/helm/lazuli/files")
 PROGRAMS = [f"lazuli-{name}" for name in ("coordinator", "network", "nic", "private-dns", "managed-cluster")]
 PANELS = json.loads((FILES / "dashboard.json").read_text())["panels"]
-QUERIES = [target["expr"].replace("$__rate_interval", "1m") for panel in PANELS for target in panel["targets"]]
+QUERIES = [
+    target["expr"].replace("$__rate_interval", "1m") for panel in PANELS for target in panel["targets"]
+]
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("observability")
     with ExitStack() as running:
-        collector, simulator = running.enter_context(jaeger(folder)), running.enter_context(simulating(folder))
-        server = ["nats-server", "--jetstream", "--store_dir", str(folder), "--addr", "127.0.0.1", "--port", "-1"]
+        collector, simulator = (
+            running.enter_context(jaeger(folder)),
+            running.enter_context(simulating(folder)),
+        )
+        server = [
+            "nats-server",
+            "--jetstream",
+            "--store_dir",
+            str(folder),
+            "--addr",
+            "127.0.0.1",
+            "--port",
+            "-1",
+        ]
         nats = running.enter_context(serving(server, {}, folder / "nats.log", r"client connections on (\S+)"))
         settings = {
             "NATS_URL": nats,
@@ -38,7 +52,9 @@ def run(tmp_path_factory):
             **simulator.settings(),
         }
         targets = [
-            running.enter_context(serving([binary(name)], settings, folder / name, r"metrics on http://(\S+)"))
+            running.enter_context(
+                serving([binary(name)], settings, folder / name, r"metrics on http://(\S+)")
+            )
             for name in PROGRAMS
         ]
         lazuli = Lazuli(nats)
@@ -62,7 +78,9 @@ def test_jaeger_has_one_connected_trace_with_every_service_and_every_arm_call(ru
     def whole():
         found = (fetch(f"{QUERY}/api/traces/{run.trace}") or {"data": [None]})["data"][0]
         ids = {span["spanID"] for span in found["spans"]} if found else set()
-        parents = {link["spanID"] for span in found["spans"] for link in span["references"]} if found else set()
+        parents = (
+            {link["spanID"] for span in found["spans"] for link in span["references"]} if found else set()
+        )
         sent = {call["headers"]["traceparent"].split("-")[2] for call in calls}
         return found if ids >= parents | sent else None
 
@@ -103,7 +121,11 @@ def test_prometheus_answers_every_query_of_the_dashboard_and_no_alert_is_due(run
     scraping = {"job_name": "lazuli", "static_configs": [{"targets": run.targets}]}
     config = run.folder / "prometheus.json"
     config.write_text(json.dumps({"global": {"scrape_interval": "500ms"}, "scrape_configs": [scraping]}))
-    flags = [f"--config.file={config}", f"--storage.tsdb.path={run.folder}/tsdb", "--web.listen-address=127.0.0.1:0"]
+    flags = [
+        f"--config.file={config}",
+        f"--storage.tsdb.path={run.folder}/tsdb",
+        "--web.listen-address=127.0.0.1:0",
+    ]
     listening = r'"Listening on" address=(\S+)'
     with serving(["prometheus", *flags], {}, run.folder / "prometheus.log", listening) as address:
 

@@ -51,7 +51,9 @@ class Relay(BaseHTTPRequestHandler):
         export = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
         spans: list[dict[str, Any]] = []
         for batch in export.resource_spans:
-            service = next(it.value.string_value for it in batch.resource.attributes if it.key == "service.name")
+            service = next(
+                it.value.string_value for it in batch.resource.attributes if it.key == "service.name"
+            )
             spans += [as_zipkin(service, span) for scope in batch.scope_spans for span in scope.spans]
         body, headers = json.dumps(spans).encode(), {"Content-Type": "application/json"}
         urlopen(Request(f"http://{ZIPKIN}/api/v2/spans", body, headers)).close()
