@@ -13,7 +13,8 @@ pub struct Azure {
 
 impl Azure {
     pub fn new(seed: u64, scale: f64) -> Self {
-        let settings = Settings { scale: TimeScale(scale), throttle: true, seed, token_key: seed };
+        let settings =
+            Settings { scale: TimeScale(scale), operation_time: None, throttle: true, seed, token_key: seed };
         let mut azure = Self { cloud: Cloud::new(&settings), authorization: String::new() };
         let form = "grant_type=client_credentials&client_id=lazuli&client_secret=secret&scope=arm";
         let token = azure.call("POST", "/tenant/oauth2/v2.0/token".into(), form.into()).unwrap();

@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 /// How to run a [`Simulator`](crate::Simulator).
 #[derive(Clone, Debug)]
@@ -10,6 +11,9 @@ pub struct Config {
     pub listen: SocketAddr,
     /// Multiplies operation durations, `Retry-After` and bucket refill times. 0 is instant.
     pub time_scale: f64,
+    /// Stands in for the recorded duration and `Retry-After` of every operation, and makes a NIC's
+    /// creation one too.
+    pub operation_time: Option<Duration>,
     /// Keeps resources, operations, tokens and the CA between runs.
     pub state_file: Option<PathBuf>,
     /// Receives the CA certificate before the first connection is accepted.
@@ -23,6 +27,7 @@ impl Default for Config {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             time_scale: 1.0,
+            operation_time: None,
             state_file: None,
             ca_out: None,
             throttle: true,

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Parser};
@@ -29,6 +30,10 @@ struct Args {
         allow_negative_numbers = true
     )]
     time_scale: f64,
+    /// Make every operation and its Retry-After this long, such as 1s, in place of Azure's durations
+    #[arg(long, env = "LAZULI_SIM_OPERATION_TIME", value_name = "DURATION")]
+    #[arg(value_parser = humantime::parse_duration)]
+    operation_time: Option<Duration>,
     /// Keep resources, operations, tokens and the CA in this file between runs
     #[arg(long, env = "LAZULI_SIM_STATE", value_name = "FILE")]
     state: Option<PathBuf>,
@@ -59,8 +64,9 @@ async fn main() -> ExitCode {
 async fn run(args: Args) -> Result<(), Box<dyn StdError>> {
     // Registered first: whoever reads the line below may signal at once.
     let interrupted = stop_signal()?;
-    let Args { listen, ca_out, time_scale, state: state_file, throttle } = args;
-    let simulator = Simulator::start(Config { listen, time_scale, state_file, ca_out, throttle }).await?;
+    let Args { listen, ca_out, time_scale, operation_time, state: state_file, throttle } = args;
+    let config = Config { listen, time_scale, operation_time, state_file, ca_out, throttle };
+    let simulator = Simulator::start(config).await?;
     writeln!(io::stdout(), "listening on {}", simulator.endpoint())?;
     interrupted.await;
     simulator.stop().await;

@@ -37,6 +37,7 @@ impl Simulator {
         };
         let mut cloud = Cloud::new(&Settings {
             scale: TimeScale(config.time_scale),
+            operation_time: config.operation_time,
             throttle: config.throttle,
             seed: fastrand::u64(..),
             token_key: header.token_key,

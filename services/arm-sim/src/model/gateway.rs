@@ -2,6 +2,7 @@
 
 use super::Cloud;
 use super::arm_error::ArmError;
+use super::discovery;
 use super::faults::{Stage, Subject};
 use super::message::{Body, Reply, Request, Response};
 use super::operations::Operation;
@@ -15,7 +16,10 @@ use super::tokens::is_token_path;
 impl Cloud {
     pub(super) fn serve(&mut self, request: &Request) -> Reply {
         if is_token_path(&request.path) {
-            return self.serve_token(request);
+            return self.serve_anyone(request, "token", |cloud| cloud.tokens.issue(request, cloud.now));
+        }
+        if discovery::is_endpoints_request(request) {
+            return self.serve_anyone(request, "metadata", |_| discovery::endpoints(request));
         }
         let client = self.tokens.authenticate(request, self.now);
         let routed = route::parse(&request.method, &request.path);
@@ -71,10 +75,16 @@ impl Cloud {
         reply
     }
 
-    fn serve_token(&mut self, request: &Request) -> Reply {
-        let subject = Subject { resource_type: "token".to_owned(), ..subject_of(request, None, None) };
+    /// For the calls that a client makes before it has a token.
+    fn serve_anyone(
+        &mut self,
+        request: &Request,
+        resource_type: &str,
+        serve: impl FnOnce(&mut Self) -> Response,
+    ) -> Reply {
+        let subject = Subject { resource_type: resource_type.to_owned(), ..subject_of(request, None, None) };
         let sequence = self.log.request(request, &subject, None, self.now);
-        let reply = self.with_faults(&subject, |cloud| cloud.tokens.issue(request, cloud.now));
+        let reply = self.with_faults(&subject, serve);
         self.log.reply(sequence, &reply);
         reply
     }
@@ -107,6 +117,7 @@ impl Cloud {
             ("POST", Route::Action(id, action)) => self.act(request, id, action),
             (_, Route::Tags(id)) => self.tags(request, id),
             ("GET", Route::Skus) => skus::list(request),
+            ("GET", Route::Providers) => Ok(discovery::providers(request)),
             ("GET", Route::OperationStatus(_) | Route::OperationResult(_)) => self.poll(request, route),
             (method, _) => Err(ArmError::method_not_allowed(method)),
         }
@@ -126,6 +137,7 @@ fn subject_of(request: &Request, route: Option<&Route>, polled: Option<&Operatio
         }
         Some(Route::List(listing)) => unnamed(&listing.resource_type),
         Some(Route::Skus) => unnamed("Microsoft.Compute/skus"),
+        Some(Route::Providers) => unnamed("Microsoft.Resources/providers"),
         Some(Route::OperationStatus(_) | Route::OperationResult(_)) => Subject { poll: true, ..unnamed("") },
         None => unnamed(""),
     };

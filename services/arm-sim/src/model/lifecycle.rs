@@ -24,6 +24,11 @@ impl Cloud {
         self.now = now;
     }
 
+    /// How long an operation, or the wait before a poll of it, lasts here if it lasts `seconds` in Azure.
+    pub(super) fn operation_millis(&self, seconds: f64) -> Millis {
+        self.scale.millis(self.operation_time.map_or(seconds, |time| time.as_secs_f64()))
+    }
+
     /// An operation that takes `seconds` in Azure and succeeds. It is not yet running.
     pub(super) fn new_operation(
         &mut self,
@@ -39,7 +44,7 @@ impl Cloud {
             resource: id.clone(),
             location: located.map_or("global", |resource| resource.body["location"].text()).to_owned(),
             started_at: self.now,
-            due_at: Some(self.now.saturating_add(self.scale.millis(seconds))),
+            due_at: Some(self.now.saturating_add(self.operation_millis(seconds))),
             ended_at: None,
             outcome: Outcome::Succeeded,
             work,

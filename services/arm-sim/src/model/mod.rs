@@ -5,6 +5,7 @@ mod actions;
 mod arm_error;
 mod clock;
 mod control;
+mod discovery;
 mod expiring;
 mod faults;
 mod gateway;
@@ -33,6 +34,8 @@ mod tokens;
 mod upgrade;
 mod writes;
 
+use std::time::Duration;
+
 pub use arm_error::ArmError;
 pub use clock::{Millis, TimeScale};
 pub use message::{Body, Reply, Request, Response};
@@ -40,6 +43,8 @@ pub use saved::Saved;
 
 pub struct Settings {
     pub scale: TimeScale,
+    /// Stands in for the recorded duration and `Retry-After` of every operation.
+    pub operation_time: Option<Duration>,
     pub throttle: bool,
     /// Seeds every made-up id, so that a run can be repeated.
     pub seed: u64,
@@ -49,6 +54,7 @@ pub struct Settings {
 
 pub struct Cloud {
     scale: TimeScale,
+    operation_time: Option<Duration>,
     /// The time of the event being handled.
     now: Millis,
     rng: fastrand::Rng,
@@ -71,6 +77,7 @@ impl Cloud {
         let mut rng = fastrand::Rng::with_seed(settings.seed);
         Self {
             scale: settings.scale,
+            operation_time: settings.operation_time,
             now: 0,
             signer: polling::Signer::new(&mut rng),
             rng,

@@ -105,7 +105,7 @@ impl Cloud {
     /// Adds the headers with which a provider announces an operation.
     pub(super) fn announce(&self, response: Response, request: &Request, operation: &Operation) -> Response {
         let wait = seconds_before_first_poll(operation).filter(|_| operation.ended_at.is_none());
-        let wait = wait.map(|seconds| self.scale.millis(seconds));
+        let wait = wait.map(|seconds| self.operation_millis(seconds));
         let response = self.with_poll_urls(response, request, operation).with_retry_after(wait);
         Response { operation: Some(operation.id.clone()), ..response }
     }
@@ -176,7 +176,7 @@ impl Cloud {
             response = self.with_poll_urls(response, request, operation);
         }
         let wait =
-            dialect.seconds_between_polls().filter(|_| running).map(|seconds| self.scale.millis(seconds));
+            dialect.seconds_between_polls().filter(|_| running).map(|seconds| self.operation_millis(seconds));
         Ok(Response { operation: Some(operation.id.clone()), ..response.with_retry_after(wait) })
     }
 

@@ -14,6 +14,8 @@ pub enum Route {
     Action(ResourceId, String),
     Tags(ResourceId),
     Skus,
+    /// The subscription's resource providers.
+    Providers,
     /// An `Azure-AsyncOperation` URL, with its operation's id.
     OperationStatus(String),
     /// A `Location` URL, with its operation's id.
@@ -101,6 +103,7 @@ fn within_subscription(method: &str, subscription: &str, rest: &[&str], segments
         | ["resourcegroups", _, "providers", _, "privatednsoperationresults", _] => {
             Route::OperationResult(last.to_owned())
         }
+        ["providers"] => Route::Providers,
         ["providers", "microsoft.compute", "skus"] => Route::Skus,
         [.., "providers", "microsoft.resources", "tags", "default"] => Route::Tags(without_last(4)?),
         ["resourcegroups"] => list(GROUP_TYPE, None),

@@ -214,6 +214,6 @@ fn provider_limit(call: &Call<'_>) -> Option<Limit> {
             Kind::Cluster | Kind::Pool => aks("operation reads", subscription, 200.0, 100.0),
             _ => None,
         },
-        Route::Action(..) | Route::Tags(_) | Route::Skus => None,
+        Route::Action(..) | Route::Tags(_) | Route::Skus | Route::Providers => None,
     }
 }

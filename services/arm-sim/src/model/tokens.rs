@@ -2,15 +2,28 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::arm_error::ArmError;
 use super::clock::{Millis, rfc3339};
 use super::message::{Request, Response, form_value};
-use super::random::fingerprint;
+use super::random::{fingerprint, stable_guid};
 
 /// Not scaled: clients renew a token in its last five minutes, so a short one would never be cached.
 const LIFETIME_SECONDS: u64 = 3599;
+const JWT_HEADER: &str = r#"{"typ":"JWT","alg":"HS256"}"#;
+
+/// Named as Entra names them. Clients read `oid` and `tid` to learn who they are.
+#[derive(Serialize, Deserialize)]
+struct Claims {
+    appid: String,
+    oid: String,
+    tid: String,
+    /// Unix seconds.
+    exp: u64,
+    generation: u64,
+}
 
 /// A token carries its own claims, so none is stored and all survive a restart.
 pub struct Tokens {
@@ -64,13 +77,20 @@ impl Tokens {
                 "'client_assertion' or 'client_secret' is required.",
             );
         }
-        let claims =
-            format!("{}.{}.{}", BASE64.encode(client), now + LIFETIME_SECONDS * 1000, self.generation);
+        let tenant = request.path.split('/').find(|segment| !segment.is_empty()).unwrap_or_default();
+        let claims = Claims {
+            oid: stable_guid((tenant, &client)),
+            appid: client,
+            tid: tenant.to_owned(),
+            exp: now / 1000 + LIFETIME_SECONDS,
+            generation: self.generation,
+        };
+        let signed = format!("{}.{}", BASE64.encode(JWT_HEADER), BASE64.encode(json!(claims).to_string()));
         let body = json!({
             "token_type": "Bearer",
             "expires_in": LIFETIME_SECONDS,
             "ext_expires_in": LIFETIME_SECONDS,
-            "access_token": format!("{claims}.{}", self.signature(&claims)),
+            "access_token": format!("{signed}.{}", self.signature(&signed)),
         });
         Response::json(200, body)
     }
@@ -80,27 +100,26 @@ impl Tokens {
         let Some(header) = request.header("authorization") else {
             return Err(ArmError::new(401, "AuthenticationFailed", "The 'Authorization' header is missing."));
         };
-        let Some((client, expires_at, generation)) = self.claims(header) else {
+        let Some(claims) = self.claims(header) else {
             return Err(ArmError::new(401, "InvalidAuthenticationToken", "The access token is invalid."));
         };
-        if now >= expires_at || generation < self.generation {
+        if now / 1000 >= claims.exp || claims.generation < self.generation {
             return Err(ArmError::new(401, "ExpiredAuthenticationToken", "The access token has expired."));
         }
-        Ok(client)
+        Ok(claims.appid)
     }
 
-    fn claims(&self, header: &str) -> Option<(String, Millis, u64)> {
+    fn claims(&self, header: &str) -> Option<Claims> {
         let (scheme, token) = header.split_once(' ')?;
-        let (claims, signature) = token.rsplit_once('.')?;
-        if !scheme.eq_ignore_ascii_case("Bearer") || signature != self.signature(claims) {
+        let (signed, signature) = token.rsplit_once('.')?;
+        if !scheme.eq_ignore_ascii_case("Bearer") || signature != self.signature(signed) {
             return None;
         }
-        let mut parts = claims.split('.');
-        let client = String::from_utf8(BASE64.decode(parts.next()?).ok()?).ok()?;
-        Some((client, parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
+        let (_header, claims) = signed.split_once('.')?;
+        serde_json::from_slice(&BASE64.decode(claims).ok()?).ok()
     }
 
-    fn signature(&self, claims: &str) -> String {
-        format!("{:016x}", fingerprint((self.key, claims)))
+    fn signature(&self, signed: &str) -> String {
+        format!("{:016x}", fingerprint((self.key, signed)))
     }
 }

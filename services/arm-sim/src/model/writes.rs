@@ -44,8 +44,11 @@ impl Cloud {
         }
         // A NIC's write may finish either way, so it takes the one that a hold or fault can catch.
         let watched = self.faults.awaits_operation(&Subject::of_resource(&request.method, id));
+        let timed = self.operation_time.is_some() && status == 201;
         let pace = match (pace, id.kind) {
-            (Pace::Immediate, Kind::Nic) if watched => Pace::Visible { state: "Updating", seconds: 1.0 },
+            (Pace::Immediate, Kind::Nic) if watched || timed => {
+                Pace::Visible { state: "Updating", seconds: 1.0 }
+            }
             (_, Kind::Nic) if idle => Pace::Immediate,
             _ => pace,
         };
