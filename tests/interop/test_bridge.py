@@ -185,8 +185,37 @@ def test_a_stack_that_lazuli_has_lost_holds_its_object(kube, release):
     wait_gone(kube, "lost")
 
 
+def test_a_paused_deletion_is_saved_by_orphaning_and_not_resumed_by_protecting(kube, release, azure):
+    vnet = {"name": "main", "addressPrefixes": ["10.0.0.0/16"]}
+    kube.apply(small("saved", virtualNetworks=[vnet]))
+    wait_ready(kube, "saved")
+    patch(kube, "saved", {"spec": {"paused": True}})
+    kube.kubectl("delete", "stack", "saved", "--wait=false")
+    held = {"pausedBySpec": True}.items()
+    until("the deletion to begin", lambda: "deletionBegan" in kube.get("stack", "saved")["status"])
+    until("the pause to be noted", lambda: held <= kube.get("stack", "saved")["status"].items())
+
+    patch(kube, "saved", {"spec": {"paused": False, "virtualNetworks": [vnet | {"protect": True}]}})
+    wait_stalled(kube, "saved", "Conflict")
+    annotate(kube, "saved", "deletion-policy", "orphan")
+    wait_gone(kube, "saved")
+    assert deletions(azure, "saved") == []
+
+
+def test_a_policy_set_as_a_label_deletes_nothing(kube, release, azure):
+    kube.apply(small("labelled"))
+    wait_ready(kube, "labelled")
+    kube.kubectl("label", "stack", "labelled", "lazuli.dev/deletion-policy=orphan")
+    kube.kubectl("delete", "stack", "labelled", "--wait=false")
+    assert "must be an annotation" in wait_stalled(kube, "labelled", "Invalid")
+    annotate(kube, "labelled", "deletion-policy", "orphan")
+    kube.kubectl("label", "stack", "labelled", "lazuli.dev/deletion-policy-")
+    wait_gone(kube, "labelled")
+    assert deletions(azure, "labelled") == []
+
+
 def test_removing_the_chart_or_the_crd_deletes_nothing(kube, release, azure):
-    """Last, since it takes the CRD away. It also runs the bridge under the Roles of one namespace."""
+    """It takes the CRD away. It also runs the bridge under the Roles of one namespace."""
     release.stop(release.pods_of("kube-bridge")[0])
     release.install({"bridge": {"enabled": False}}, "--reuse-values")
     assert "deletionTimestamp" not in kube.get(CRD)["metadata"]
@@ -204,3 +233,29 @@ def test_removing_the_chart_or_the_crd_deletes_nothing(kube, release, azure):
     until("the bridge to let go", lambda: "released the object default/stays" in log.read_text())
     assert "deletionTimestamp" not in stored(release, "stays")["metadata"]
     assert deletions(azure, "stays") == []
+
+
+def test_a_crd_that_is_forced_away_and_installed_again_deletes_nothing(kube, release, azure):
+    """With no bridge its removal hangs, and the usual remedy leaves deleted objects in etcd."""
+
+    def install_crd():
+        kube.kubectl("wait", "--for=delete", CRD, TIMEOUT)
+        release.install({}, "--reuse-values")
+        kube.kubectl("wait", "--for=condition=Established", CRD, TIMEOUT)
+        release.start("kube-bridge")
+
+    release.stop(release.pods_of("kube-bridge")[0])
+    kube.kubectl("delete", CRD, "--ignore-not-found", TIMEOUT)
+    install_crd()
+    kube.apply(small("revived"))
+    wait_ready(kube, "revived")
+
+    release.stop(release.pods_of("kube-bridge")[0])
+    kube.kubectl("delete", CRD, "--wait=false")
+    until("the object's deletion", lambda: "deletionTimestamp" in kube.get("stack", "revived")["metadata"])
+    kube.kubectl("patch", CRD, "--type=merge", "-p", json.dumps({"metadata": {"finalizers": None}}))
+    install_crd()
+    log = release.pods_of("kube-bridge")[0].log
+    until("the bridge to let go", lambda: "released the object default/revived" in log.read_text())
+    assert deletions(azure, "revived") == []
+    assert "deletionTimestamp" not in stored(release, "revived")["metadata"]

@@ -1,11 +1,13 @@
 """The Helm chart, held against Helm and a real API server, and run."""
 
 import json
+import re
 from collections import Counter
+from urllib.parse import parse_qs
 
 import pytest
 
-from harness.chart import CHART, RELEASE, ROOT, Release, installed, secret, simulator_values
+from harness.chart import CHART, FEDERATED_TOKEN, RELEASE, ROOT, Release, installed, secret, simulator_values
 from harness.kube import self_signed
 from harness.wait import until
 
@@ -20,10 +22,11 @@ PLACEMENT = {
     "affinity": {"podAntiAffinity": {}},
     "priorityClassName": "system-cluster-critical",
 }
+AZURE_SECRET = {"secretKeyRef": {"name": "azure", "key": "secret"}}
 LEAST = {"installation": "interop"}
 EVERYTHING = LEAST | {
     "imagePullSecrets": [{"name": "registry"}],
-    "azure": {"clientId": "shared", "tenantId": "tenant"},
+    "azure": {"clientId": "shared", "tenantId": "tenant", "env": {"AZURE_CLIENT_SECRET": AZURE_SECRET}},
     "identities": [{"name": "default", "namespaces": ["default"], "subscriptions": [SUBSCRIPTION]}],
     "defaults": PLACEMENT
     | {
@@ -162,6 +165,8 @@ def test_every_option_is_accepted_and_takes_effect(accepted):
     clients = [annotations[name].get("azure.workload.identity/client-id") for name in SERVICES]
     assert clients == [None, "shared", "own", "shared", "shared"]
     assert variables(objects, "coordinator")["LAZULI_STREAM_MIB"] == "1000000"
+    given = [variables(objects, name).get("AZURE_CLIENT_SECRET") for name in ["kube-bridge", *SERVICES]]
+    assert given == [None, None, *[AZURE_SECRET] * 4]
     assert variables(objects, "network")["LAZULI_RESYNC"] == "1m"
     assert variables(objects, "nic")["LAZULI_RESYNC"] == {"secretKeyRef": {"name": "a", "key": "b"}}
     assert objects["Deployment", "private-dns"]["spec"]["replicas"] == 0
@@ -251,6 +256,7 @@ def test_the_chart_runs_and_a_rolling_restart_loses_nothing(kube, simulator, tmp
         "defaults": simulator_values(kube, namespace, simulator),
         "identities": EVERYTHING["identities"],
         "webhook": {"enabled": True},
+        "log": {"filter": "trace"},
         "nats": {"publishers": [{"name": "web", "namespace": "default"}], "tls": {"secret": "nats-tls"}},
     }
     release = Release(kube, namespace, tmp_path)
@@ -305,5 +311,14 @@ def test_the_chart_runs_and_a_rolling_restart_loses_nothing(kube, simulator, tmp
     writes = Counter(each["path"].lower() for each in simulator.requests() if each["method"] == "PUT")
     assert set(writes.values()) == {1}
     assert {each["phase"] for each in after["status"]["resources"]} == {"Ready"}
-    for log in tmp_path.glob("lazuli-*/log"):
-        assert "permissions violation" not in log.read_text().lower(), log
+    logs = {log.parent.name: log.read_text() for log in tmp_path.glob("lazuli-*/log")}
+    assert len(logs) == 23
+    signatures = {parse_qs(each["query"]).get("s", [""])[0] for each in simulator.requests() if each["poll"]}
+    passwords = release.data("Secret", "lazuli-nats-auth") | release.data("Secret", "lazuli-webhook")
+    assert any(signatures)
+    for pod, log in logs.items():
+        assert not re.search("permissions violation|user may not", log, re.IGNORECASE), pod
+        for hidden in filter(None, [*signatures, *passwords.values(), FEDERATED_TOKEN]):
+            assert hidden[:16] not in log, pod
+        if not pod.startswith("lazuli-nats"):
+            assert all(json.loads(line)["level"] for line in log.splitlines()), pod

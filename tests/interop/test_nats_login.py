@@ -63,6 +63,13 @@ def test_password(tmp_path):
     assert_fails(server, "cannot reach NATS", NATS_USER="ada", NATS_PASSWORD="hush")
 
 
+@pytest.mark.parametrize(("secret", "in_url"), [("hush==", "hush=="), ("hush@/,%", "hush%40%2F%2c%")])
+def test_a_login_in_the_url_may_have_any_character(tmp_path, secret, in_url):
+    for config, login in [("user: ada, password", f"ada:{in_url}"), ("token", in_url)]:
+        with nats_server(tmp_path, f'authorization {{{config}: "{secret}"}}') as server:
+            assert_works(server, tmp_path, NATS_URL=server.url.replace("//", f"//{login}@"))
+
+
 def test_nkey(tmp_path):
     key = Nkey("U")
     with nats_server(tmp_path, nkey_only(key)) as server:
@@ -136,6 +143,8 @@ def test_wrong_settings_are_bad_input_before_any_server_is_tried(tmp_path):
         ("must be set together", {"NATS_CERT": one.file}),
         ("NATS_USER and NATS_CREDS both", password | {"NATS_CREDS": junk}),
         ("NATS_URL and NATS_USER both", password | {"NATS_URL": "nats://bob:hush@127.0.0.1:1"}),
+        ("NATS_URL", {"NATS_URL": "http://bob:hush@127.0.0.1:1"}),
+        ("NATS_URL", {"NATS_URL": "nats://bob:hush/more@127.0.0.1:1"}),
         ("cannot read NATS_CREDS", {"NATS_CREDS": str(tmp_path / "absent")}),
         ("holds no user JWT", {"NATS_CREDS": junk}),
         ("holds no user seed", {"NATS_NKEY": junk}),

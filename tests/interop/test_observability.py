@@ -24,6 +24,22 @@ QUERIES = [
     target["expr"].replace("$__rate_interval", "1m") for panel in PANELS for target in panel["targets"]
 ]
 
+STEADY, RISING = "1+0x150", "0+10x150"
+# For each alert, series that should raise it, with a value for each minute.
+TROUBLES = {
+    "LazuliNoCoordinator": {"lazuli_coordinator_active": "0+0x150"},
+    "LazuliServiceDown": {'lazuli_service_down{program="lazuli-nic"}': STEADY},
+    "LazuliReplicaWithoutNats": {"lazuli_ready": "0+0x150"},
+    "LazuliStacksStalled": {'lazuli_stacks{condition="Stalled", status="True"}': STEADY},
+    "LazuliArmFailing": {f'lazuli_arm_requests_total{{status="{code}"}}': RISING for code in (200, 503)},
+    "LazuliArmThrottling": {f'lazuli_arm_requests_total{{status="{code}"}}': RISING for code in (200, 429)},
+    "LazuliQueueLagging": {
+        f'lazuli_queue_lag_seconds_bucket{{le="{bound}"}}': values
+        for bound, values in [("10", STEADY), ("30", RISING), ("+Inf", RISING)]
+    },
+    "LazuliDriftKeepsComing": {'lazuli_drift_repairs_total{kind="Subnet"}': RISING},
+}
+
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
@@ -139,5 +155,25 @@ def test_prometheus_answers_every_query_of_the_dashboard_and_no_alert_is_due(run
         assert values('lazuli_stacks{condition="Ready", status="True"}') == [1]
         assert values('sum(lazuli_drift_repairs_total{kind="NetworkInterface"})') == [1]
         assert values('lazuli_time_to_ready_seconds_count{verb="apply"}') == [1]
-        for rule in re.findall(r"expr: (?:>-)?(.*?)\n +for:", (FILES / "alerts.yaml").read_text(), re.DOTALL):
+        rules = re.findall(r"expr: (?:>-)?(.*?)\n +for:", (FILES / "alerts.yaml").read_text(), re.DOTALL)
+        assert len(rules) == len(TROUBLES)
+        for rule in rules:
             assert values(rule) == [], rule
+
+
+def test_each_alert_fires_for_its_own_trouble_alone(tmp_path):
+    def case(alert, series):
+        series = {"lazuli_coordinator_active": STEADY} | series
+        firing = {"labels": f'{{alertname="{alert}"}}', "value": 1}
+        query = 'count by (alertname) (ALERTS{alertstate="firing"})'
+        return {
+            "interval": "1m",
+            "input_series": [{"series": name, "values": values} for name, values in series.items()],
+            "promql_expr_test": [{"expr": query, "eval_time": "150m", "exp_samples": [firing]}],
+        }
+
+    assert set(re.findall(r"alert: (\w+)", (FILES / "alerts.yaml").read_text())) == set(TROUBLES)
+    tests = [case(alert, series) for alert, series in TROUBLES.items()]
+    file = tmp_path / "alerts.json"
+    file.write_text(json.dumps({"rule_files": [str(FILES.resolve() / "alerts.yaml")], "tests": tests}))
+    subprocess.run(["promtool", "test", "rules", file], check=True)

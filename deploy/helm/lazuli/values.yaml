@@ -12,6 +12,7 @@ azure:
   # The workload identity of every resource service that has no `clientId` of its own.
   clientId: ""
   tenantId: "" # by default the cluster's
+  env: {} # for the resource services alone, such as AZURE_CLIENT_SECRET, in the form of `defaults.env`
 
 # The `identities` list of docs/identities.md. Mount the files that it names with `volumes`.
 identities: []

@@ -55,7 +55,7 @@ impl Bridge {
             return Ok(Action::await_change());
         }
 
-        let crd_is_going = object.is_deleting && self.crd_is_going().await?;
+        let crd_is_going = object.is_deleting && self.goes_with_crd(&raw).await?;
         let (step, mut stack) = match self.decide(&object, found, crd_is_going).await {
             Ok(decided) => decided,
             Err(_) if crd_is_going => (Step::RemoveFinalizer, None),
@@ -93,9 +93,9 @@ impl Bridge {
         }))
     }
 
-    async fn crd_is_going(&self) -> kube::Result<bool> {
+    async fn goes_with_crd(&self, raw: &DynamicObject) -> kube::Result<bool> {
         let crd = Api::<CustomResourceDefinition>::all(self.kube.clone()).get_metadata(crd::NAME).await?;
-        Ok(crd.metadata.deletion_timestamp.is_some())
+        Ok(step::goes_with_crd(&raw.metadata, &crd.metadata))
     }
 
     async fn decide(
@@ -111,6 +111,12 @@ impl Bridge {
     }
 
     async fn take(&self, step: Step, raw: &DynamicObject, object: &Object, stack: Option<&Stack>) -> Outcome {
+        if let Step::LetGoAndResume(farewell) = step {
+            return match self.publish(Step::Delete(farewell), raw, object, stack).await {
+                Outcome::InStep => self.publish(Step::SetPaused(false), raw, object, stack).await,
+                outcome => outcome,
+            };
+        }
         let is_last_edit = object.is_deleting && matches!(step, Step::Apply(_));
         match (self.publish(step, raw, object, stack).await, &object.options) {
             (Outcome::Blocked(refusal), Ok(options)) if is_last_edit => {

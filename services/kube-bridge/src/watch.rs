@@ -40,7 +40,7 @@ pub(crate) async fn run(bridge: Arc<Bridge>, namespaces: &[String], health: &Hea
             bridge.pass(&object.namespace().unwrap_or_default(), &object.name_any()).await
         };
         let passes = controller.run(pass, |_, _, _| Action::requeue(RETRY_AFTER), bridge.clone());
-        watches.push(Box::pin(passes.for_each(|result| ready(result.map_or_else(log, drop)))));
+        watches.push(Box::pin(passes.for_each(async |result| result.map_or_else(log, drop))));
     }
     let health = health.clone();
     tokio::spawn(async move {

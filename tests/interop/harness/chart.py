@@ -31,6 +31,7 @@ from .wait import PATIENCE_SECONDS, until
 ROOT = Path(__file__).parents[3]
 CHART = ROOT / "deploy/helm/lazuli"
 RELEASE = "lazuli"
+FEDERATED_TOKEN = "a-token-of-the-service-account"
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 
 subnets = itertools.count(1)
@@ -43,7 +44,7 @@ def secret(namespace: str, name: str, data: dict[str, str]) -> dict[str, Any]:
 
 def simulator_values(kube: Kube, namespace: str, simulator: Simulator) -> dict[str, Any]:
     """The chart's `defaults` that aim it at the simulator, with what workload identity would inject."""
-    files = {"ca.pem": Path(simulator.ca_file).read_text(), "token": "federated"}
+    files = {"ca.pem": Path(simulator.ca_file).read_text(), "token": FEDERATED_TOKEN}
     kube.apply(secret(namespace, "simulator", files))
     return {
         "env": {

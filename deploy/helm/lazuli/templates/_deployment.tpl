@@ -34,7 +34,7 @@ arguments are required.
 {{- $_ = set $env "LAZULI_WEBHOOK_ADDR" "0.0.0.0:8081" -}}
 {{- $_ = set $env "LAZULI_WEBHOOK_SECRET" (include "lazuli.secretKey" (list (include "lazuli.webhookSecret" .root) "secret") | printf "source: %s" | fromYaml).source -}}
 {{- end -}}
-{{- range list $values.otel.env .env $values.defaults.env (.settings | default dict).env -}}
+{{- range list $values.otel.env .env $values.defaults.env (ternary $values.azure.env dict (not (empty .azure))) (.settings | default dict).env -}}
 {{- range $name, $value := . }}{{ $_ = set $env $name $value }}{{ end -}}
 {{- end -}}
 

@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::{Obstacle, status::Status};
 
+const PREFIX: &str = "lazuli.dev/";
 pub(crate) const FINALIZER: &str = "lazuli.dev/stack";
 /// The label that marks a stack as an object's. Its value is that object's uid.
 pub(crate) const OWNER_LABEL: &str = "lazuli.dev/object-uid";
@@ -44,7 +45,7 @@ impl Object {
             generation: object.metadata.generation.unwrap_or_default(),
             is_deleting: object.metadata.deletion_timestamp.is_some(),
             has_finalizer: object.finalizers().iter().any(|name| name == FINALIZER),
-            options: options(object.annotations()),
+            options: check_labels(object.labels()).and_then(|()| options(object.annotations())),
             manifest: manifest(object, &uid).map_err(Obstacle::from),
             status: Status::deserialize(&object.data["status"]).unwrap_or_default(),
             uid,
@@ -60,11 +61,19 @@ pub(crate) fn owner(stack: &Stack) -> Option<&String> {
     stack.metadata.as_ref()?.labels.get(OWNER_LABEL)
 }
 
+/// Passing over an `orphan` that was set as a label would delete.
+fn check_labels(labels: &BTreeMap<String, String>) -> Result<(), Obstacle> {
+    let misplaced = labels.keys().find(|key| key.starts_with(PREFIX) && *key != OWNER_LABEL);
+    misplaced.map_or(Ok(()), |key| {
+        Err(Error::new(ErrorCode::Invalid, format!("{key} is a label, but must be an annotation")).into())
+    })
+}
+
 /// Refuses what it does not know: passing over a mistyped `orphan` would delete.
 fn options(annotations: &BTreeMap<String, String>) -> Result<Options, Obstacle> {
     let mut options = Options::default();
     for (key, value) in annotations {
-        let Some(name) = key.strip_prefix("lazuli.dev/") else { continue };
+        let Some(name) = key.strip_prefix(PREFIX) else { continue };
         let wrong =
             |why: &str| Err(Error::new(ErrorCode::Invalid, format!("the annotation {key} {why}")).into());
         match (name, value.as_str()) {

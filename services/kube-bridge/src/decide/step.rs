@@ -1,6 +1,7 @@
 //! The next thing to do for an object, given the stack of its name.
 
-use lazuli_api::v1::{Farewell, Stack};
+use kube::api::ObjectMeta;
+use lazuli_api::v1::{Farewell, Stack, StackSpec};
 
 use super::{
     Obstacle,
@@ -14,6 +15,8 @@ pub(crate) enum Step {
     Apply(Box<Stack>),
     SetPaused(bool),
     Delete(Farewell),
+    /// Resumes a paused deletion, but only once it has this gentler farewell.
+    LetGoAndResume(Farewell),
     RemoveFinalizer,
     /// The stack is as the object asks, so its status speaks for the object.
     Mirror,
@@ -65,9 +68,9 @@ fn end(object: &Object, options: &Options, stack: &Stack) -> Result<Step, Obstac
         if !is_recorded || owner(stack).is_some() || lets_go(options) {
             return Ok(Step::RemoveFinalizer);
         }
-        // It was ours until somebody applied over it.
-        if !options.adopt {
-            return Err(not_owned());
+        // It was ours until somebody applied over it. `adopt` alone may be left from long before.
+        if !options.adopt || options.deletion_policy.is_none() {
+            return Err(taken_over());
         }
     }
     if !is_recorded {
@@ -76,11 +79,7 @@ fn end(object: &Object, options: &Options, stack: &Stack) -> Result<Step, Obstac
     }
     let farewell = options.deletion_policy.unwrap_or(Farewell::Delete);
     if stack.is_deleting() {
-        return Ok(match object.manifest.as_ref().map(|manifest| paused(object, manifest, stack)) {
-            Ok(paused) if paused != stack.is_paused() => Step::SetPaused(paused),
-            _ if lets_go(options) => Step::Delete(farewell),
-            _ => Step::Mirror,
-        });
+        return steer_deletion(object, options, stack, farewell);
     }
     // The last edit may have set or lifted `protect`, so it goes first, unless a policy is spelt out.
     if options.deletion_policy.is_none() {
@@ -89,6 +88,40 @@ fn end(object: &Object, options: &Options, stack: &Stack) -> Result<Step, Obstac
     }
     let edit = object.manifest.as_ref().ok().and_then(|manifest| update(object, manifest, stack));
     Ok(edit.filter(|_| !lets_go(options)).unwrap_or(Step::Delete(farewell)))
+}
+
+/// A deletion that has begun takes no edit: it can only be paused, resumed or made gentler.
+fn steer_deletion(
+    object: &Object,
+    options: &Options,
+    stack: &Stack,
+    farewell: Farewell,
+) -> Result<Step, Obstacle> {
+    let manifest = object.manifest.as_ref().ok();
+    Ok(match manifest.filter(|manifest| paused(object, manifest, stack) != stack.is_paused()) {
+        None if lets_go(options) => Step::Delete(farewell),
+        None => Step::Mirror,
+        Some(_) if !stack.is_paused() => Step::SetPaused(true),
+        Some(_) if lets_go(options) => Step::LetGoAndResume(farewell),
+        Some(manifest) if options.deletion_policy.is_none() && !running(manifest).means(&running(stack)) => {
+            return Err(Obstacle::lasting(
+                "Conflict",
+                "the deletion has begun, so an edit protects nothing and it stays paused; \
+                 set the annotation lazuli.dev/deletion-policy to orphan or delete",
+            ));
+        }
+        Some(_) => Step::SetPaused(false),
+    })
+}
+
+/// The spec alone, without its pause.
+fn running(stack: &Stack) -> Stack {
+    Stack { spec: stack.spec.clone().map(|spec| StackSpec { paused: false, ..spec }), ..Stack::default() }
+}
+
+/// A CRD that is forced away leaves its objects in etcd, marked as deleted, and the next CRD shows them again.
+pub(crate) fn goes_with_crd(object: &ObjectMeta, crd: &ObjectMeta) -> bool {
+    crd.deletion_timestamp.is_some() || object.deletion_timestamp <= crd.creation_timestamp
 }
 
 /// What follows when Lazuli refuses the last edit of a deleted object.
@@ -145,6 +178,14 @@ fn not_owned() -> Obstacle {
     Obstacle::lasting(
         "NotOwned",
         "another publisher applied the stack of this name; to take it over, set the annotation lazuli.dev/adopt to true",
+    )
+}
+
+fn taken_over() -> Obstacle {
+    Obstacle::lasting(
+        "NotOwned",
+        "another publisher has applied this stack since; to leave it to them, set the annotation \
+         lazuli.dev/deletion-policy to orphan; to delete it in Azure, set that to delete and lazuli.dev/adopt to true",
     )
 }
 

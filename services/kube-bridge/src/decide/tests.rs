@@ -10,7 +10,7 @@ use super::{
     kubeconfig::{HASH_ANNOTATION, needs_writing},
     object::{FINALIZER, OWNER_LABEL, Object},
     status::{Findings, Status, compose},
-    step::{Evidence, Step, after_refused_edit, next, store_has_lasted},
+    step::{Evidence, Step, after_refused_edit, goes_with_crd, next, store_has_lasted},
 };
 
 const POLICY: &str = "lazuli.dev/deletion-policy";
@@ -89,6 +89,8 @@ fn typos_are_refused_wherever_they_are() {
     assert_eq!(step(&object(|o| o["managedClusters"] = json!([])), None), "Invalid");
     assert_eq!(step(&deleted(annotated(POLICY, "orphn")), Some(&ours())), "Invalid");
     assert_eq!(step(&deleted(annotated("lazuli.dev/deletionPolicy", "orphan")), Some(&ours())), "Invalid");
+    let as_label = |o: &mut Value| o["metadata"]["labels"][POLICY] = "orphan".into();
+    assert_eq!(step(&deleted(as_label), Some(&ours())), "Invalid");
 }
 
 #[test]
@@ -115,6 +117,33 @@ fn only_the_specs_own_pause_is_lifted() {
     paused.metadata.as_mut().unwrap().deletion_timestamp = Some(Time(0).timestamp());
     assert_eq!(step(&deleted(|_| {}), Some(&paused)), "Mirror");
     assert_eq!(step(&deleted(resumed), Some(&paused)), "SetPaused(false)");
+}
+
+#[test]
+fn a_stack_that_was_taken_over_is_deleted_only_if_that_is_spelt_out() {
+    assert_eq!(step(&deleted(annotated(ADOPT, "true")), Some(&stack(None))), "NotOwned");
+    assert_eq!(step(&deleted(annotated(POLICY, "delete")), Some(&stack(None))), "NotOwned");
+    assert_eq!(step(&deleted(annotated(POLICY, "orphan")), Some(&stack(None))), "RemoveFinalizer");
+    let both = |o: &mut Value| o["metadata"]["annotations"] = json!({ADOPT: "true", POLICY: "delete"});
+    assert_eq!(step(&deleted(both), Some(&stack(None))), "Apply(stored, 2)");
+}
+
+#[test]
+fn a_paused_deletion_does_not_resume_past_an_attempt_to_save_the_stack() {
+    let mut held = ours();
+    held.spec.as_mut().unwrap().paused = true;
+    held.metadata.as_mut().unwrap().deletion_timestamp = Some(Time(0).timestamp());
+    let resumed = |policy: Option<&str>| {
+        let mut object = deleted(|o| {
+            o["spec"]["managementPolicies"] = json!(["Observe"]);
+            policy.into_iter().for_each(|policy| annotated(POLICY, policy)(o));
+        });
+        object.status.paused_by_spec = true;
+        step(&object, Some(&held))
+    };
+    assert_eq!(resumed(None), "Conflict");
+    assert_eq!(resumed(Some("orphan")), "LetGoAndResume(Orphan)");
+    assert_eq!(resumed(Some("delete")), "SetPaused(false)");
 }
 
 #[test]
@@ -150,6 +179,14 @@ fn a_missing_stack_is_no_proof_of_a_clean_azure() {
 fn removing_the_crd_deletes_nothing() {
     let going = Evidence { crd_is_going: true, ..Evidence::default() };
     assert_eq!(next(&deleted(|_| {}), Some(&ours()), going), Step::RemoveFinalizer);
+
+    let at = |field: &str, minute: u8| -> ObjectMeta {
+        from_value(json!({field: format!("2026-01-01T00:0{minute}:00Z")})).unwrap()
+    };
+    let object = at("deletionTimestamp", 5);
+    assert!(goes_with_crd(&object, &at("deletionTimestamp", 5)));
+    assert!(goes_with_crd(&object, &at("creationTimestamp", 6)));
+    assert!(!goes_with_crd(&object, &at("creationTimestamp", 4)));
 }
 
 #[test]
