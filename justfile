@@ -52,6 +52,10 @@ docs:
 ci:
     .ci/run
 
+# Measure time, ARM calls and memory against the targets; `just bench --help` lists the workloads
+bench *arguments:
+    cargo bench --workspace --bench workloads -- {{ arguments }}
+
 # Measure how many requests a second the simulator serves
 bench-sim:
     cargo bench --workspace --bench speed

@@ -10,17 +10,17 @@ use crate::{Log, Process, eventually, list, manifest::SUBSCRIPTION, process::Env
 pub struct Azure {
     pub(crate) url: String,
     http: reqwest::Client,
-    _process: Process,
+    pub process: Process,
 }
 
 impl Azure {
-    pub(crate) async fn start(ca: &Path, logs: &Path, time_scale: &str) -> Self {
-        let args = ["--listen", "127.0.0.1:0", "--time-scale", time_scale, "--ca-out", ca.to_str().unwrap()];
+    pub(crate) async fn start(ca: &Path, logs: &Path, flags: &[&str]) -> Self {
+        let args = [&["--listen", "127.0.0.1:0", "--ca-out", ca.to_str().unwrap()], flags].concat();
         let process = Process::spawn("lazuli-arm-sim", &args, &Environment::new(), logs);
         let url = process.says("listening on ").await;
         let ca = Certificate::from_pem(&fs::read(ca).unwrap()).unwrap();
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([ca]).build().unwrap();
-        Self { url, http, _process: process }
+        Self { url, http, process }
     }
 
     /// Null if there is no such resource.
@@ -153,6 +153,10 @@ impl Azure {
         let operation = running.iter().find(|it| text(&it["path"]).eq_ignore_ascii_case(id)).unwrap();
         let route = format!("operations/{}", operation["id"].to_string().trim_matches('"'));
         self.call(Method::DELETE, &route, None).await;
+    }
+
+    pub async fn resource_count(&self) -> u64 {
+        self.call(Method::GET, "status", None).await["resources"].as_u64().unwrap()
     }
 
     /// How many entries the log has had.

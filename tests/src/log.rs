@@ -11,6 +11,8 @@ pub struct Log(pub Vec<Entry>);
 #[derive(Deserialize)]
 pub struct Entry {
     pub sequence: u64,
+    #[serde(rename = "timeMs")]
+    pub time_ms: i64,
     pub kind: String,
     pub method: String,
     pub path: String,

@@ -32,8 +32,8 @@ pub struct Message {
 }
 
 impl Nats {
-    pub(crate) async fn start(store: PathBuf, servers: usize) -> Self {
-        let nodes = Node::start_all(&store, servers).await;
+    pub(crate) async fn start(store: PathBuf, servers: usize, config: &str) -> Self {
+        let nodes = Node::start_all(&store, servers, config).await;
         let request_timeout = if servers > 1 { LOSSY_REQUEST_TIMEOUT } else { REQUEST_TIMEOUT };
         Self { client: connect(&nodes).await, nodes, request_timeout }
     }
@@ -51,6 +51,14 @@ impl Nats {
 
     pub(crate) fn ports(&self) -> Vec<u16> {
         self.nodes.iter().map(|node| node.port).collect()
+    }
+
+    pub fn client(&self) -> &async_nats::Client {
+        &self.client
+    }
+
+    pub fn process_ids(&self) -> Vec<u32> {
+        self.nodes.iter().filter_map(Node::process_id).collect()
     }
 
     pub async fn stop(&mut self) {

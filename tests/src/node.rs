@@ -21,7 +21,10 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub async fn start_all(folder: &Path, count: usize) -> Vec<Self> {
+    pub async fn start_all(folder: &Path, count: usize, config: &str) -> Vec<Self> {
+        let file = folder.with_extension("conf");
+        fs::write(&file, config).unwrap();
+        let configured = if config.is_empty() { &[][..] } else { &["--config", file.to_str().unwrap()] };
         let reservations: Vec<[TcpSocket; 2]> = (0..count).map(|_| [reserve(), reserve()]).collect();
         let routes: Vec<u16> = reservations.iter().map(|[_, route]| port_of(route)).collect();
         let mut nodes = Vec::new();
@@ -36,7 +39,12 @@ impl Node {
                 port: port_of(&reserved[0]),
                 server: Mutex::default(),
                 store: folder.join(number.to_string()),
-                args: cluster.split(' ').filter(|_| count > 1).map(String::from).collect(),
+                args: cluster
+                    .split(' ')
+                    .filter(|_| count > 1)
+                    .chain(configured.iter().copied())
+                    .map(String::from)
+                    .collect(),
                 _reservations: reserved,
             };
             node.start().await;
@@ -62,6 +70,10 @@ impl Node {
     pub async fn stop(&self) {
         let server = self.server.lock().unwrap().take();
         server.unwrap().stop().await;
+    }
+
+    pub fn process_id(&self) -> Option<u32> {
+        self.server.lock().unwrap().as_ref()?.process_id()
     }
 
     pub fn kill(&self) {

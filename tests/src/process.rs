@@ -42,6 +42,10 @@ impl Process {
         Self { program, child: command.spawn().unwrap(), stdout, stderr }
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn output(&self) -> String {
         read(&self.stdout) + &read(&self.stderr)
     }

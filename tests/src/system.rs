@@ -19,6 +19,22 @@ pub const SERVICES: [&str; 5] = [COORDINATOR, NETWORK, NIC, DNS, CLUSTER];
 const TIME_SCALE: &str = "0.002";
 const LOG_LINES_SHOWN: usize = 40;
 
+/// What the services run against.
+#[derive(Clone, Copy)]
+pub struct Setup<'a> {
+    pub simulator_flags: &'a [&'a str],
+    pub nats_servers: usize,
+    /// The text of each server's configuration file, if it needs one.
+    pub nats_config: &'a str,
+}
+
+impl<'a> Setup<'a> {
+    /// With one NATS server.
+    pub const fn simulating(simulator_flags: &'a [&'a str]) -> Self {
+        Self { simulator_flags, nats_servers: 1, nats_config: "" }
+    }
+}
+
 /// Every test ends with [`Self::finish`].
 pub struct System {
     services: Vec<Process>,
@@ -42,15 +58,16 @@ impl System {
 
     /// Azure's durations are multiplied by `time_scale`.
     pub async fn with_time_scale(services: &[&'static str], time_scale: &str) -> Self {
-        Self::build(services, time_scale, 1).await
+        Self::on(Setup::simulating(&["--time-scale", time_scale]), services).await
     }
 
     /// With three NATS servers, and no service yet. `None` if the test must be skipped.
     pub async fn clustered() -> Option<Self> {
-        if Nats::can_cluster().await { Some(Self::build(&[], TIME_SCALE, 3).await) } else { None }
+        let setup = Setup { nats_servers: 3, ..Setup::simulating(&["--time-scale", TIME_SCALE]) };
+        if Nats::can_cluster().await { Some(Self::on(setup, &[]).await) } else { None }
     }
 
-    async fn build(services: &[&'static str], time_scale: &str, nats_servers: usize) -> Self {
+    pub async fn on(setup: Setup<'_>, services: &[&'static str]) -> Self {
         lazuli_runtime::install_tls_provider();
         // The build comes first, so that no server waits for it.
         binaries::path(COORDINATOR);
@@ -58,8 +75,8 @@ impl System {
         let (logs, ca) = (folder.path().join("logs"), folder.path().join("ca.pem"));
         fs::create_dir(&logs).unwrap();
         let (azure, nats) = tokio::join!(
-            Azure::start(&ca, &logs, time_scale),
-            Nats::start(folder.path().join("nats"), nats_servers)
+            Azure::start(&ca, &logs, setup.simulator_flags),
+            Nats::start(folder.path().join("nats"), setup.nats_servers, setup.nats_config)
         );
         let nats_url = nats::url(&nats.ports());
         let environment = [

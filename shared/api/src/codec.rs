@@ -7,9 +7,13 @@ use crate::{
     ErrorCode,
     read::{Document, read_json},
     schema::descriptor,
-    to_json,
     v1::{Error, Problem},
 };
+
+/// A message of `proto/`, which can be sent in either form.
+pub trait Payload: Message + serde::Serialize {}
+
+impl<M: Message + serde::Serialize> Payload for M {}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
@@ -35,9 +39,9 @@ impl Format {
         }
     }
 
-    pub fn encode<M: Message + Name>(self, message: &M) -> Vec<u8> {
+    pub fn encode(self, message: &impl Payload) -> Vec<u8> {
         match self {
-            Self::Json => to_json(message).to_string().into_bytes(),
+            Self::Json => serde_json::to_vec(message).unwrap_or_default(),
             Self::Protobuf => message.encode_to_vec(),
         }
     }

@@ -1,12 +1,12 @@
 //! The fields of an item that Azure cannot change.
 
-use prost_reflect::{DynamicMessage, FieldDescriptor, MessageDescriptor, ReflectMessage};
+use prost_reflect::{FieldDescriptor, MessageDescriptor};
 use serde_json::Value;
 
 use crate::{
-    json::field_to_json,
-    schema::{FIRST_COMMON_FIELD, dynamic, rules},
-    v1::inputs::Spec,
+    schema::{FIRST_COMMON_FIELD, descriptor, rules},
+    to_json,
+    v1::{self, inputs::Spec},
 };
 
 #[derive(Debug, PartialEq, Eq)]
@@ -20,44 +20,39 @@ pub struct FixedField {
 }
 
 impl Spec {
-    pub(crate) fn reflect(&self) -> DynamicMessage {
+    fn descriptor(&self) -> MessageDescriptor {
         match self {
-            Self::VirtualNetwork(item) => dynamic(item),
-            Self::Subnet(item) => dynamic(item),
-            Self::Peering(item) => dynamic(item),
-            Self::NetworkInterface(item) => dynamic(item),
-            Self::PrivateDnsZone(item) => dynamic(item),
-            Self::Link(item) => dynamic(item),
-            Self::RecordSet(item) => dynamic(item),
-            Self::ManagedCluster(item) => dynamic(item),
-            Self::AgentPool(item) => dynamic(item),
+            Self::VirtualNetwork(_) => descriptor::<v1::VirtualNetwork>(),
+            Self::Subnet(_) => descriptor::<v1::Subnet>(),
+            Self::Peering(_) => descriptor::<v1::Peering>(),
+            Self::NetworkInterface(_) => descriptor::<v1::NetworkInterface>(),
+            Self::PrivateDnsZone(_) => descriptor::<v1::PrivateDnsZone>(),
+            Self::Link(_) => descriptor::<v1::VirtualNetworkLink>(),
+            Self::RecordSet(_) => descriptor::<v1::RecordSet>(),
+            Self::ManagedCluster(_) => descriptor::<v1::ManagedCluster>(),
+            Self::AgentPool(_) => descriptor::<v1::AgentPool>(),
         }
     }
 
     /// The same fields in the same order for every item of a kind. Those of its id are left out.
     pub fn fixed_fields(&self) -> Vec<FixedField> {
-        let (message, mut found) = (self.reflect(), Vec::new());
-        collect(&message.descriptor(), Some(&message), "", &mut found);
+        let mut found = Vec::new();
+        collect(&self.descriptor(), &to_json(self), "", &mut found);
         found
     }
 }
 
-fn collect(
-    of: &MessageDescriptor,
-    message: Option<&DynamicMessage>,
-    above: &str,
-    found: &mut Vec<FixedField>,
-) {
+fn collect(of: &MessageDescriptor, message: &Value, above: &str, found: &mut Vec<FixedField>) {
     let is_own = |field: &FieldDescriptor| field.number() < FIRST_COMMON_FIELD && field.name() != "name";
     for field in of.fields().filter(is_own) {
         let name = format!("{above}{}", field.json_name());
-        let value = message.filter(|message| message.has_field(&field)).map(|m| m.get_field(&field));
+        let value = message.get(field.json_name());
         if rules(&field).fixed {
-            let declared = value.map(|value| text(field_to_json(&value)));
+            let declared = value.cloned().map(text);
             found.push(FixedField { name, declared, unset: rules(&field).unset.as_deref() });
         } else if let Some(inner) = field.kind().as_message().filter(|_| !field.is_list() && !field.is_map())
         {
-            collect(inner, value.as_ref().and_then(|value| value.as_message()), &format!("{name}."), found);
+            collect(inner, value.unwrap_or(&Value::Null), &format!("{name}."), found);
         }
     }
 }

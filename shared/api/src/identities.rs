@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use crate::{
     ErrorCode, Item,
-    json::message_to_json,
     normalise::respelt,
     read::read_settings,
+    to_json,
     v1::{Error, Identities, Identity, Problem},
     validate,
 };
@@ -74,9 +74,8 @@ impl Identities {
         if self.allow(wish(item.id.subscription()))?.subscriptions.iter().any(|it| it == ANY) {
             return Ok(());
         }
-        let (spec, mut named) =
-            (item.spec.as_ref().map(|spec| message_to_json(&spec.reflect())), BTreeSet::new());
-        subscriptions_in(spec.as_ref().unwrap_or(&Value::Null), &mut named);
+        let mut named = BTreeSet::new();
+        subscriptions_in(&to_json(&item.spec), &mut named);
         named.iter().try_for_each(|subscription| self.allow(wish(subscription)).map(drop))
     }
 }

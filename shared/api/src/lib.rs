@@ -25,7 +25,7 @@ mod version;
 use std::fmt;
 
 pub use arm_id::{ArmId, InvalidArmId, ItemKey, digest};
-pub use codec::Format;
+pub use codec::{Format, Payload};
 pub use error::ErrorCode;
 pub use fixed::FixedField;
 pub use graph::{Graph, Item, ValueFrom};

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use tracing::Instrument;
 
 use crate::{
-    Action, Event, Found, InvalidItem, Item, Listings, Machine, ResourceService, Siblings,
+    Action, Event, Found, InvalidItem, Item, Machine, ResourceService, Siblings,
     listing::Listed,
     perform,
     telemetry::{Marks, Observer, Origin},
@@ -22,6 +22,8 @@ use crate::{
 
 /// A wait for a lock or a budget is reported once it has lasted this long.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
+/// A write is reported by itself once ARM has taken this long to answer it.
+const QUIET_WRITE: Duration = Duration::from_millis(250);
 /// A write that has to wait longer for its budget is decided again from a new read.
 const READ_FRESH_FOR: Duration = Duration::from_millis(500);
 
@@ -35,7 +37,8 @@ pub trait Host: Send + Sync {
     /// As the item's identity.
     fn arm(&self, item: &Item) -> Arm;
     fn service(&self) -> Arc<dyn ResourceService>;
-    fn listings(&self) -> &Listings;
+    /// The items that share this one's drift checks.
+    fn siblings(&self) -> Option<&Arc<Siblings>>;
 
     fn origin(&self) -> Origin;
 
@@ -69,27 +72,40 @@ pub struct Resumed<Guard> {
     pub lock: Option<Guard>,
 }
 
-/// Keeps one item as assigned, and gives the version whose removal it has ended and reported.
+/// Why a driver has stopped.
+#[derive(Debug)]
+pub enum Stop {
+    /// The removal of this version has ended, and has been reported.
+    Removed(Option<Version>),
+    /// All is stored and reported, and nothing is due but the next drift check.
+    Settled(Box<Machine>),
+}
+
+/// Brings one item to where it is assigned to be.
 ///
 /// It may be dropped at any point: the stored record is enough to carry on.
 pub fn drive<H: Host>(
     host: &mut H,
     resumed: Resumed<H::Guard>,
-) -> impl Future<Output = Result<Option<Version>, H::Error>> {
+) -> impl Future<Output = Result<Stop, H::Error>> {
     let Resumed { machine, stored, is_reported, lock } = resumed;
-    let siblings = host.listings().join(machine.item());
+    let reported = stored.standing.as_ref().filter(|_| is_reported);
     let mut driver = Driver {
         host,
-        machine,
+        machine: Box::new(machine),
         stored: fingerprint(&stored),
-        reported: None,
+        reported: reported.map(Reported::of),
         lock,
         permit: None,
-        siblings,
         observer: Observer::default(),
     };
-    driver.reported = stored.standing.as_ref().filter(|_| is_reported).map(fingerprint);
-    async move { driver.run().await }
+    async move {
+        driver.run().await?;
+        Ok(match driver.machine.standing() {
+            standing if standing.is_finished() => Stop::Removed(standing.version),
+            _ => Stop::Settled(driver.machine),
+        })
+    }
 }
 
 /// Tells a message from the last one without keeping that.
@@ -97,20 +113,31 @@ fn fingerprint(message: &impl prost::Message) -> u64 {
     digest(&message.encode_to_vec())
 }
 
+#[derive(Clone, Copy, PartialEq)]
+struct Reported {
+    version: Option<Version>,
+    fingerprint: u64,
+}
+
+impl Reported {
+    fn of(standing: &Standing) -> Self {
+        Self { version: standing.version, fingerprint: fingerprint(standing) }
+    }
+}
+
 struct Driver<'a, H: Host> {
     host: &'a mut H,
-    machine: Machine,
+    machine: Box<Machine>,
     stored: u64,
-    reported: Option<u64>,
+    reported: Option<Reported>,
     lock: Option<H::Guard>,
     permit: Option<Box<(WriteKind, Permit)>>,
-    siblings: Option<Arc<Siblings>>,
     observer: Observer,
 }
 
 impl<H: Host> Driver<'_, H> {
-    /// What it awaits in a box is large, and the many items that only sleep must stay small.
-    async fn run(&mut self) -> Result<Option<Version>, H::Error> {
+    /// What it awaits in a box is large, and the many items that only wait must stay small.
+    async fn run(&mut self) -> Result<(), H::Error> {
         loop {
             if let Some(assignment) = self.host.take_assignment() {
                 self.machine.assign(assignment, now())?;
@@ -118,9 +145,7 @@ impl<H: Host> Driver<'_, H> {
             }
             if self.machine.finish_untouched() {
                 let span = self.observer.span(&self.machine, &self.host.origin());
-                return Box::pin(self.save().instrument(span))
-                    .await
-                    .map(|()| self.machine.standing().version);
+                return Box::pin(self.save().instrument(span)).await;
             }
             match self.machine.due().map(|due| due.since(now())) {
                 Some(Duration::ZERO) => {
@@ -133,6 +158,9 @@ impl<H: Host> Driver<'_, H> {
                 }
                 Some(wait) => {
                     Box::pin(self.save()).await?;
+                    if self.machine.rests_until().is_some() {
+                        return Ok(());
+                    }
                     let _ = timeout(wait, self.host.await_assignment()).await;
                 }
                 None => {
@@ -194,7 +222,7 @@ impl<H: Host> Driver<'_, H> {
 
     /// Whether a list makes this drift check needless.
     async fn is_listed_as_settled(&mut self) -> bool {
-        let Some(siblings) = &self.siblings else { return false };
+        let Some(siblings) = self.host.siblings().map(|siblings| siblings.viewer()) else { return false };
         let (arm, item) = (self.arm(), self.machine.item());
         let looking = siblings.look_up(&arm, &item.id, self.machine.resync());
         let resource = match unless_reassigned(self.host, looking).await {
@@ -228,18 +256,34 @@ impl<H: Host> Driver<'_, H> {
                 arm = arm.spending(permit);
                 _turn = None;
                 _turn = Some(self.host.turn().await);
-                self.save().await?;
+                self.store().await?;
+                // Until it hears of this version, the coordinator assumes that it is being written.
+                if self.reported.is_some_and(|last| last.version == self.machine.standing().version) {
+                    self.save().await?;
+                }
                 self.host.may_write()?;
             }
             // A drift check may queue for long behind users' changes, and one may come for this item.
             let is_check = self.machine.is_settled() && matches!(action, Action::Observe { .. });
-            let service = self.host.service();
+            let (service, is_write) = (self.host.service(), matches!(action, Action::Write(_)));
             let performing =
                 AssertUnwindSafe(perform(&arm, service.as_ref(), &self.machine, action)).catch_unwind();
-            let outcome = if is_check {
-                unless_reassigned(self.host, performing).await
-            } else {
-                Some(performing.await)
+            let outcome = {
+                let mut performing = pin!(performing);
+                if is_check {
+                    unless_reassigned(self.host, performing).await
+                } else if !is_write {
+                    Some(performing.await)
+                } else if let Ok(outcome) = timeout(QUIET_WRITE, &mut performing).await {
+                    Some(outcome)
+                } else {
+                    let (outcome, reported) = tokio::join!(
+                        performing,
+                        report(self.host, &mut self.reported, self.machine.standing())
+                    );
+                    // Only the handle can be lost to a failed report, and the stored intent covers that.
+                    reported.map(|()| Some(outcome))?
+                }
             };
             let event = match outcome {
                 Some(Ok(Some(event))) => event,
@@ -278,18 +322,32 @@ impl<H: Host> Driver<'_, H> {
 
     /// The record goes first, so that a report never tells what a restart would forget.
     async fn save(&mut self) -> Result<(), H::Error> {
+        self.store().await?;
+        report(self.host, &mut self.reported, self.machine.standing()).await
+    }
+
+    async fn store(&mut self) -> Result<(), H::Error> {
         let record = self.machine.record();
-        let (stored, reported) = (fingerprint(&record), Some(fingerprint(self.machine.standing())));
+        let stored = fingerprint(&record);
         if stored != self.stored {
             self.host.store(&record).await?;
             self.stored = stored;
         }
-        if reported != self.reported {
-            self.host.report(self.machine.standing()).await?;
-            self.reported = reported;
-        }
         Ok(())
     }
+}
+
+async fn report<H: Host>(
+    host: &mut H,
+    last: &mut Option<Reported>,
+    standing: &Standing,
+) -> Result<(), H::Error> {
+    let reported = Some(Reported::of(standing));
+    if reported != *last {
+        host.report(standing).await?;
+        *last = reported;
+    }
+    Ok(())
 }
 
 async fn unless_reassigned<T>(host: &mut impl Host, work: impl Future<Output = T>) -> Option<T> {

@@ -18,7 +18,7 @@ pub mod survey;
 mod telemetry;
 mod testing;
 
-pub use driver::{Host, Resumed, drive};
+pub use driver::{Host, Resumed, Stop, drive};
 pub use failure::Failure;
 pub use fields::{Compare, Declaration, Field, Removal, sparse};
 pub use item::{InvalidItem, Item};

@@ -62,18 +62,30 @@ impl Listings {
     }
 }
 
+/// A way to the list that does not count as one more item.
+pub(crate) struct Viewer {
+    state: Arc<tokio::sync::Mutex<State>>,
+    items: usize,
+}
+
 impl Siblings {
-    pub(crate) async fn look_up(self: &Arc<Self>, arm: &Arm, id: &ArmId, resync: Duration) -> Listed {
-        let mut state = self.0.lock().await;
+    pub(crate) fn viewer(self: &Arc<Self>) -> Viewer {
+        Viewer { state: self.0.clone(), items: Arc::strong_count(self) }
+    }
+}
+
+impl Viewer {
+    pub async fn look_up(&self, arm: &Arm, id: &ArmId, resync: Duration) -> Listed {
+        let mut state = self.state.lock().await;
         if state.fresh.is_none() {
-            if Arc::strong_count(self) <= 1 + state.pages.max(1) {
+            if self.items <= 1 + state.pages.max(1) {
                 return Listed::Unknown;
             }
             let listed = arm.list(Target::Siblings(id)).await.map_err(|error| error.class());
             state.pages = listed.as_ref().map_or(state.pages, |entries| entries.len().div_ceil(PAGE));
             let keyed = |entry: Value| Some((entry["id"].as_str()?.parse::<ArmId>().ok()?.key(), entry));
             state.fresh = Some(listed.map(|entries| entries.into_iter().filter_map(keyed).collect()));
-            let expiring = self.0.clone();
+            let expiring = self.state.clone();
             tokio::spawn(async move {
                 tokio::time::sleep(KEPT_FOR.min(resync / 2)).await;
                 expiring.lock().await.fresh = None;

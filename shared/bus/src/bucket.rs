@@ -1,7 +1,6 @@
 //! Records in JetStream KV, written with revision checks.
 
-use lazuli_api::Format;
-use prost::{Message, Name};
+use lazuli_api::{Format, Payload};
 
 use crate::{Bus, BusError, Follower, Incoming, Outgoing, Stream, Term};
 
@@ -46,25 +45,32 @@ impl Bus {
         self.last(Stream::Bucket(bucket), &bucket.subject(key)).await
     }
 
-    /// Every entry whose key matches `keys`, which may have wildcards.
-    pub async fn entries(&self, bucket: Bucket, keys: &str) -> Result<Vec<Incoming>, BusError> {
-        let mut entries = Vec::new();
-        for entry in Follower::stored(self, Stream::Bucket(bucket), &bucket.subject(keys)).backlog().await {
+    /// What `keep` makes of each entry whose key matches `keys`, which may have wildcards. A message
+    /// shares the connection's buffer, so holding on to many whole ones is dear.
+    pub async fn entries<T>(
+        &self,
+        bucket: Bucket,
+        keys: &str,
+        mut keep: impl FnMut(Incoming) -> Option<T>,
+    ) -> Result<Vec<T>, BusError> {
+        let (mut entries, mut kept) =
+            (Follower::stored(self, Stream::Bucket(bucket), &bucket.subject(keys)), Vec::new());
+        while let Some(entry) = entries.next_stored().await {
             if entry.is_tombstone() {
                 self.remove(bucket, bucket.key_of(&entry), Revision(entry.sequence)).await?;
             } else {
-                entries.push(entry);
+                kept.extend(keep(entry));
             }
         }
-        Ok(entries)
+        Ok(kept)
     }
 
     /// Writes only if the key is still at `expected`.
-    pub async fn put<M: Message + Name>(
+    pub async fn put(
         &self,
         bucket: Bucket,
         key: &str,
-        record: &M,
+        record: &impl Payload,
         expected: Revision,
     ) -> Result<Revision, BusError> {
         let message = Outgoing::new(bucket.subject(key), Format::Protobuf, record).replacing(expected);

@@ -261,7 +261,7 @@ impl Client {
 
     async fn call<Q, R>(&self, verb: &str, namespace: &str, request: &Q) -> Result<R, ClientError>
     where
-        Q: Message + Name,
+        Q: lazuli_api::Payload,
         R: Message + Name + Default,
     {
         let namespace = if namespace == ALL_NAMESPACES { namespace } else { token("namespace", namespace)? };

@@ -16,7 +16,7 @@ const STORED_PATIENCE: Duration = Duration::from_secs(2);
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 
 /// It acknowledges nothing: the reader's own records say what has been dealt with. Its methods are
-/// safe to cancel, except [`Self::backlog`].
+/// safe to cancel.
 #[derive(Debug)]
 pub struct Follower {
     /// One `None` divides what the stream held at the start from what came later.
@@ -69,15 +69,6 @@ impl Follower {
     /// The next message that the stream already held, or `None` once there are no more.
     pub async fn next_stored(&mut self) -> Option<Incoming> {
         if self.caught_up { None } else { self.receive().await }
-    }
-
-    /// All that the stream already held.
-    pub async fn backlog(&mut self) -> Vec<Incoming> {
-        let mut messages = Vec::new();
-        while let Some(message) = self.next_stored().await {
-            messages.push(message);
-        }
-        messages
     }
 
     pub async fn next(&mut self) -> Incoming {

@@ -2,9 +2,9 @@
 
 use async_nats::HeaderMap;
 use bytes::Bytes;
-use lazuli_api::{FORMAT_VERSION, Format, v1};
+use lazuli_api::{FORMAT_VERSION, Format, Payload, v1};
 use lazuli_runtime::trace;
-use prost::{Message, Name};
+use prost::Message;
 
 use crate::{Revision, subject};
 
@@ -43,7 +43,7 @@ pub enum Unreadable {
 
 impl Outgoing {
     /// It carries the current span as its `traceparent`.
-    pub fn new<M: Message + Name>(subject: String, format: Format, message: &M) -> Self {
+    pub fn new(subject: String, format: Format, message: &impl Payload) -> Self {
         let outgoing = Self { subject, headers: HeaderMap::new(), payload: format.encode(message).into() };
         let outgoing = outgoing.with_header(CONTENT_TYPE, format.content_type());
         match trace::current() {

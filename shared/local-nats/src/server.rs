@@ -80,6 +80,11 @@ impl Server {
         self.port
     }
 
+    /// `None` once it has exited.
+    pub fn process_id(&self) -> Option<u32> {
+        self.process.id()
+    }
+
     /// Waits for the server to end by itself, and gives its last complaint. Safe to cancel.
     pub async fn exited(&mut self) -> String {
         let status = self.process.wait().await.map_or_else(|cause| cause.to_string(), |end| end.to_string());

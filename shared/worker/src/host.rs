@@ -9,7 +9,7 @@ use lazuli_api::{
     v1::{Assignment, OperationRecord, Report, Standing},
 };
 use lazuli_arm::{Arm, Azure};
-use lazuli_async_op::{Host, Item, Listings, Origin, ResourceService};
+use lazuli_async_op::{Host, Item, Listings, Origin, ResourceService, Siblings};
 use lazuli_bus::{Bucket, Bus, Outgoing, Revision, Stream, Term, subject};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
@@ -35,7 +35,7 @@ pub(crate) struct Shared {
 /// An item of one stack. Two stacks that declare one id have a record each.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Slot {
-    pub stack_uid: String,
+    pub stack_uid: Arc<str>,
     pub item: ItemKey,
 }
 
@@ -46,12 +46,19 @@ pub(crate) struct Order {
     pub traceparent: Option<String>,
 }
 
+/// Of an item's last writes, which its next ones must name.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Revisions {
+    pub record: Revision,
+    pub report: Revision,
+}
+
 pub(crate) struct ItemHost {
     pub shared: Arc<Shared>,
     pub slot: Slot,
     pub orders: watch::Receiver<Order>,
-    pub revision: Revision,
-    pub last_report: Revision,
+    pub revisions: Revisions,
+    pub siblings: Option<Arc<Siblings>>,
     /// The assignment has changed, and waiting for that has used up the channel's own flag.
     pub is_awaited: bool,
 }
@@ -86,7 +93,7 @@ impl Shared {
     pub async fn report(&self, slot: &Slot, standing: &Standing, last: Revision) -> anyhow::Result<Revision> {
         let report = Report {
             format_version: FORMAT_VERSION,
-            stack_uid: slot.stack_uid.clone(),
+            stack_uid: slot.stack_uid.to_string(),
             item_key: slot.item.0,
             standing: Some(standing.clone()),
         };
@@ -105,7 +112,7 @@ impl fmt::Display for Slot {
 
 impl Slot {
     pub fn of(subject: &str) -> Option<Self> {
-        subject::item_of(subject).map(|(stack_uid, item)| Self { stack_uid: stack_uid.to_owned(), item })
+        subject::item_of(subject).map(|(stack_uid, item)| Self { stack_uid: stack_uid.into(), item })
     }
 }
 
@@ -123,8 +130,8 @@ impl Host for ItemHost {
         self.shared.resources.clone()
     }
 
-    fn listings(&self) -> &Listings {
-        &self.shared.listings
+    fn siblings(&self) -> Option<&Arc<Siblings>> {
+        self.siblings.as_ref()
     }
 
     fn origin(&self) -> Origin {
@@ -169,13 +176,14 @@ impl Host for ItemHost {
     async fn store(&mut self, record: &OperationRecord) -> anyhow::Result<()> {
         self.shared.term.check()?;
         let key = self.shared.record_key(&self.slot);
-        self.revision = self.shared.bus.put(Bucket::Operations, &key, record, self.revision).await?;
+        self.revisions.record =
+            self.shared.bus.put(Bucket::Operations, &key, record, self.revisions.record).await?;
         Ok(())
     }
 
     async fn report(&mut self, standing: &Standing) -> anyhow::Result<()> {
         tracing::info!(phase = standing.phase().name(), reason = standing.reason, detail = standing.message);
-        self.last_report = self.shared.report(&self.slot, standing, self.last_report).await?;
+        self.revisions.report = self.shared.report(&self.slot, standing, self.revisions.report).await?;
         Ok(())
     }
 }

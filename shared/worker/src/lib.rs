@@ -3,7 +3,9 @@
 mod hints;
 mod host;
 mod locks;
+mod past;
 mod questions;
+mod sleepers;
 mod supervisor;
 
 use std::{process::ExitCode, sync::Arc, time::Duration};

@@ -1,28 +1,26 @@
-//! Keeps one task for each assigned item, for one term on one partition.
+//! Keeps the assigned items of one partition, for one term: a task for each that has work to do.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use lazuli_api::{
     Format, Reason,
-    v1::{self, Assignment, OperationRecord, Phase, Report, Standing, Version},
+    v1::{self, Assignment, OperationRecord, Phase, Standing, Version},
 };
-use lazuli_async_op::{Machine, Resumed, drive};
+use lazuli_async_op::{Host, Machine, Resumed, Siblings, Stop, drive};
 use lazuli_bus::{Bucket, Follower, Incoming, Revision, Stream, Unreadable, decode_stored, subject};
 use lazuli_runtime::now;
 use tokio::{
     sync::watch,
     task::JoinSet,
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use crate::{
     hints::Hints,
-    host::{ItemHost, Order, Shared, Slot, TURNS},
+    host::{ItemHost, Order, Revisions, Shared, Slot, TURNS},
+    past::{Past, Stored},
+    sleepers::{Sleeper, Sleepers},
 };
 
 /// How long a shutdown waits for requests that are on their way.
@@ -30,26 +28,29 @@ const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
 /// By then a write to the store that was given up has arrived, or never will.
 const SWEEP_AFTER: Duration = Duration::from_mins(1);
 
-/// An item whose removal has ended, and the last version that its task saw.
-type Ended = anyhow::Result<(Slot, Option<Version>)>;
+/// Why an item's task has ended.
+enum Ended {
+    /// With the last version that it saw.
+    Removed(Slot, Option<Version>),
+    Settled(ItemHost, Box<Machine>),
+}
 
 struct Supervisor {
     shared: Arc<Shared>,
-    /// The stored records that no task has taken yet.
-    records: BTreeMap<Slot, Incoming>,
-    /// While it starts: what the coordinator was last told.
-    reports: HashMap<Slot, Incoming>,
+    past: Past,
+    /// Of the items that have a task.
     orders: HashMap<Slot, watch::Sender<Order>>,
-    tasks: JoinSet<Ended>,
+    tasks: JoinSet<anyhow::Result<Ended>>,
+    sleepers: Sleepers,
 }
 
 pub(crate) async fn serve(shared: Arc<Shared>) -> anyhow::Result<()> {
     let mut supervisor = Supervisor {
         shared: shared.clone(),
-        records: BTreeMap::new(),
-        reports: HashMap::new(),
+        past: Past::default(),
         orders: HashMap::new(),
         tasks: JoinSet::new(),
+        sleepers: Sleepers::default(),
     };
     if let Some(failed) = shared.term.ending.run_until_cancelled(supervisor.run()).await {
         return failed;
@@ -61,110 +62,100 @@ pub(crate) async fn serve(shared: Arc<Shared>) -> anyhow::Result<()> {
 
 impl Supervisor {
     async fn run(&mut self) -> anyhow::Result<()> {
-        let (bus, share) = (self.shared.bus.clone(), self.shared.share.clone());
-        let mut events = Follower::start(&bus, Stream::Reconcile, &subject::reconcile(&share, ">"), 0);
-        let mut reports = Follower::stored(&bus, Stream::Status, &subject::status(&share, ">"));
-        let by_slot = |entry: Incoming| Some((Slot::of(&entry.subject)?, entry));
-        let records = bus.entries(Bucket::Operations, &format!("{share}.>")).await?;
-        self.records = records.into_iter().filter_map(by_slot).collect();
-        self.reports = reports.backlog().await.into_iter().filter_map(by_slot).collect();
-
-        // Running operations get their locks back, and ARM's pauses their budgets, before any other item starts.
-        let mut backlog = events.backlog().await;
-        backlog.sort_by_cached_key(|event| !self.goes_first(event));
-        for event in backlog {
-            self.accept(&event);
-        }
-        self.reports = HashMap::new();
-        self.drop_finished_records().await?;
+        let Shared { bus, share, .. } = &*self.shared.clone();
+        let mut events = Follower::start(bus, Stream::Reconcile, &subject::reconcile(share, ">"), 0);
+        self.take_over(&mut events).await?;
         let (mut announcements, mut hints) =
-            (bus.subscribe(&subject::hints(&share), None).await?, Hints::new());
+            (bus.subscribe(&subject::hints(share), None).await?, Hints::new());
 
         let mut sweep_at = Some(Instant::now() + SWEEP_AFTER);
         loop {
+            let first_check = self.sleepers.first().map(|(time, _)| time.since(now()));
             tokio::select! {
                 biased;
-                Some(ended) = self.tasks.join_next() => {
-                    let (slot, version) = ended??;
-                    sweep_at = Some(Instant::now() + SWEEP_AFTER);
-                    // The item may have been declared again while its task was ending.
-                    let order = self.orders.remove(&slot).map(|orders| orders.borrow().clone());
-                    if let Some(order) = order.filter(|order| order.assignment.version > version) {
-                        self.start(slot, order);
+                Some(ended) = self.tasks.join_next() => match ended?? {
+                    Ended::Settled(host, machine) => self.rest(host, *machine),
+                    Ended::Removed(slot, version) => {
+                        sweep_at = Some(Instant::now() + SWEEP_AFTER);
+                        // The item may have been declared again while its task was ending.
+                        let order = self.orders.remove(&slot).map(|orders| orders.borrow().clone());
+                        if let Some(order) = order.filter(|order| order.assignment.version > version) {
+                            self.start(slot, order);
+                        }
+                    }
+                },
+                event = events.next() => {
+                    if let Some((slot, order)) = read_order(&event) {
+                        self.accept(slot, order)?;
                     }
                 }
-                event = events.next() => self.accept(&event),
                 () = sleep_until(sweep_at.unwrap_or_else(Instant::now)), if sweep_at.is_some() => {
                     sweep_at = None;
-                    self.drop_orphans().await?;
+                    let is_kept = |slot: &Slot| self.orders.contains_key(slot) || self.sleepers.contains(slot);
+                    self.past.drop_orphans(&self.shared, is_kept).await?;
                 }
                 () = sleep_until(hints.next().unwrap_or_else(Instant::now)), if hints.next().is_some() => {
-                    for orders in hints.take_due(Instant::now()).iter().filter_map(|slot| self.orders.get(slot)) {
-                        orders.send_modify(|order| order.assignment.hints = order.assignment.hints.wrapping_add(1));
+                    for slot in hints.take_due(Instant::now()) {
+                        self.wake(&slot)?;
+                        if let Some(orders) = self.orders.get(&slot) {
+                            orders.send_modify(|order| order.assignment.hints = order.assignment.hints.wrapping_add(1));
+                        }
                     }
                 }
                 Some(message) = announcements.next() => {
                     let announced: v1::Hints = Format::Protobuf.decode(&message.payload).unwrap_or_default();
                     let slots = announced.items.iter().filter_map(|item| Slot::of(item));
-                    slots.filter(|slot| self.orders.contains_key(slot)).for_each(|slot| hints.add(slot, Instant::now()));
+                    let known = slots.filter(|slot| self.orders.contains_key(slot) || self.sleepers.contains(slot));
+                    known.for_each(|slot| hints.add(slot, Instant::now()));
+                }
+                () = sleep(first_check.unwrap_or_default()), if first_check.is_some() => {
+                    while let Some((_, slot)) = self.sleepers.first().filter(|(time, _)| *time <= now()).cloned() {
+                        self.wake(&slot)?;
+                    }
                 }
             }
         }
     }
 
-    fn goes_first(&self, event: &Incoming) -> bool {
-        let entry = Slot::of(&event.subject).and_then(|slot| self.records.get(&slot));
-        entry.is_some_and(|entry| {
-            decode_stored::<OperationRecord>(&entry.payload)
-                .is_ok_and(|r| r.operation.is_some() || r.not_before > now().0)
-        })
-    }
-
-    /// A crash may have come between reporting the end of a removal and dropping its record.
-    async fn drop_finished_records(&mut self) -> anyhow::Result<()> {
-        let is_finished = |entry: &mut Incoming| {
-            decode_stored::<OperationRecord>(&entry.payload)
-                .is_ok_and(|r| r.standing.is_some_and(|s| s.is_finished()))
-        };
-        let finished: Vec<_> = self.records.extract_if(.., |_, entry| is_finished(entry)).collect();
-        for (slot, entry) in finished {
-            let key = self.shared.record_key(&slot);
-            self.shared.bus.remove(Bucket::Operations, &key, Revision(entry.sequence)).await?;
-        }
-        Ok(())
-    }
-
-    /// A record's first write names no revision, so one that arrives late can bring it back after its
-    /// item has been removed.
-    async fn drop_orphans(&mut self) -> anyhow::Result<()> {
-        let Shared { bus, share, term, .. } = self.shared.as_ref();
-        for entry in bus.entries(Bucket::Operations, &format!("{share}.>")).await? {
-            let slot = Slot::of(&entry.subject).filter(|slot| !self.orders.contains_key(slot));
-            if let Some(slot) = slot
-                && decode_stored::<OperationRecord>(&entry.payload).is_ok()
-                && bus.last(Stream::Reconcile, &subject::reconcile(share, &slot.to_string())).await?.is_none()
-            {
-                term.check()?;
-                bus.remove(Bucket::Operations, &self.shared.record_key(&slot), Revision(entry.sequence))
-                    .await?;
-                self.records.remove(&slot);
+    async fn take_over(&mut self, events: &mut Follower) -> anyhow::Result<()> {
+        self.past = Past::read(&self.shared).await?;
+        // No task starts before running operations have their locks back, and ARM's pauses their budgets.
+        let mut waiting = HashMap::new();
+        while let Some(event) = events.next_stored().await {
+            let Some((slot, order)) = read_order(&event) else { continue };
+            let record = self.past.records.get(&slot).and_then(|stored| stored.record().ok());
+            let goes_first =
+                record.as_ref().is_some_and(|it| it.operation.is_some() || it.not_before > now().0);
+            waiting.remove(&slot);
+            match record.and_then(|record| self.left_settled(&slot, &order, record)) {
+                Some(sleeper) => self.sleepers.insert(slot, sleeper),
+                None => drop(waiting.insert(slot, ((!goes_first, event.sequence), Box::new(order)))),
             }
         }
-        Ok(())
+        let mut waiting = Vec::from_iter(waiting);
+        waiting.sort_by_key(|(_, (turn, _))| *turn);
+        for (slot, (_, order)) in waiting {
+            self.accept(slot, *order)?;
+        }
+        self.past.reports = HashMap::new();
+        self.past.drop_finished_records(&self.shared).await
     }
 
-    fn accept(&mut self, event: &Incoming) {
-        let (slot, assignment) = match (Slot::of(&event.subject), decode_stored::<Assignment>(&event.payload))
-        {
-            (Some(slot), Ok(assignment)) => (slot, assignment),
-            (_, Err(cause)) => {
-                return tracing::warn!("passing over the event on {:?}: {cause}", event.subject);
-            }
-            (None, _) => {
-                return tracing::warn!("passing over the event on {:?}: it names no item", event.subject);
-            }
-        };
-        let mut order = Order { assignment, traceparent: event.traceparent().map(str::to_owned) };
+    /// An item that the last term has left settled needs no task.
+    fn left_settled(&mut self, slot: &Slot, order: &Order, record: OperationRecord) -> Option<Sleeper> {
+        let (stored, report) = (self.past.records.get(slot)?, self.past.reports.get(slot)?);
+        report.reported().filter(|reported| Some(reported) == record.standing.as_ref())?;
+        let revisions = Revisions { record: stored.revision, report: report.revision };
+        let machine = Machine::resume(order.assignment.clone(), record, self.shared.resync, now()).ok()?;
+        let sleeper =
+            Sleeper::new(&order.assignment, &machine, revisions, self.shared.listings.join(machine.item()))?;
+        self.past.records.remove(slot);
+        self.past.reports.remove(slot);
+        Some(sleeper)
+    }
+
+    fn accept(&mut self, slot: Slot, mut order: Order) -> anyhow::Result<()> {
+        self.wake(&slot)?;
         match self.orders.get(&slot) {
             // A repeated or older event changes nothing.
             Some(orders) => drop(orders.send_if_modified(|current| {
@@ -175,18 +166,19 @@ impl Supervisor {
             })),
             None => self.start(slot, order),
         }
+        Ok(())
     }
 
     fn start(&mut self, slot: Slot, order: Order) {
-        let report = self.reports.remove(&slot);
-        let last_report = Revision(report.as_ref().map_or(0, |report| report.sequence));
-        let reported = report.and_then(|report| decode_stored::<Report>(&report.payload).ok()?.standing);
+        let report = self.past.reports.remove(&slot);
+        let reported = report.as_ref().and_then(Stored::reported);
         if reported.as_ref().is_some_and(|end| end.is_finished() && end.version == order.assignment.version) {
             return;
         }
-        let entry = self.records.get(&slot);
-        let revision = Revision(entry.map_or(0, |entry| entry.sequence));
-        let record = match entry.map(|entry| decode_stored::<OperationRecord>(&entry.payload)) {
+        let stored = self.past.records.get(&slot);
+        let revision = |stored: Option<&Stored>| stored.map(|stored| stored.revision).unwrap_or_default();
+        let revisions = Revisions { record: revision(stored), report: revision(report.as_ref()) };
+        let record = match stored.map(Stored::record) {
             None => OperationRecord::default(),
             Some(Ok(record)) => record,
             Some(Err(cause @ Unreadable::Newer(_))) => {
@@ -202,31 +194,70 @@ impl Supervisor {
                 Ok(machine) => machine,
                 Err(cause) => return self.refuse(slot, order, cause.to_string()),
             };
-        self.records.remove(&slot);
+        self.past.records.remove(&slot);
+        let item = machine.item();
         if let Some((write, code, wait)) = machine.throttling(now()) {
-            self.shared.azure.arm(machine.item().identity()).resume_pause(
-                &machine.item().id,
-                write,
-                code,
-                wait,
-            );
+            self.shared.azure.arm(item.identity()).resume_pause(&item.id, write, code, wait);
         }
-        let lock = machine
-            .is_operating()
-            .then(|| self.shared.locks.of(&machine.item().lock()).try_acquire_owned().ok());
+        let lock =
+            machine.is_operating().then(|| self.shared.locks.of(&item.lock()).try_acquire_owned().ok());
+        let is_reported = reported.is_some() && reported == record.standing;
+        let host = self.host(slot, order, revisions, self.shared.listings.join(item));
+        self.spawn(host, Resumed { machine, stored: record, is_reported, lock });
+    }
 
+    fn host(
+        &mut self,
+        slot: Slot,
+        order: Order,
+        revisions: Revisions,
+        siblings: Option<Arc<Siblings>>,
+    ) -> ItemHost {
         let (sender, orders) = watch::channel(order);
         self.orders.insert(slot.clone(), sender);
-        let shared = self.shared.clone();
-        let mut host = ItemHost { shared, slot, orders, revision, last_report, is_awaited: false };
-        let is_reported = reported.is_some() && reported == record.standing;
-        let resumed = Box::new(Resumed { machine, stored: record, is_reported, lock });
+        ItemHost { shared: self.shared.clone(), slot, orders, revisions, siblings, is_awaited: false }
+    }
+
+    fn spawn(&mut self, mut host: ItemHost, resumed: Resumed<<ItemHost as Host>::Guard>) {
+        let resumed = Box::new(resumed);
         self.tasks.spawn(async move {
-            let version = drive(&mut host, *resumed).await?;
-            let key = host.shared.record_key(&host.slot);
-            Box::pin(host.shared.bus.remove(Bucket::Operations, &key, host.revision)).await?;
-            Ok((host.slot, version))
+            let driving = drive(&mut host, *resumed);
+            match driving.await? {
+                Stop::Settled(machine) => Ok(Ended::Settled(host, machine)),
+                Stop::Removed(version) => {
+                    let key = host.shared.record_key(&host.slot);
+                    Box::pin(host.shared.bus.remove(Bucket::Operations, &key, host.revisions.record)).await?;
+                    Ok(Ended::Removed(host.slot, version))
+                }
+            }
         });
+    }
+
+    fn rest(&mut self, host: ItemHost, machine: Machine) {
+        let sleeper =
+            Sleeper::new(&host.orders.borrow().assignment, &machine, host.revisions, host.siblings.clone());
+        // An event may have come while its task was ending.
+        match sleeper.filter(|_| !host.has_assignment()) {
+            Some(sleeper) => {
+                self.orders.remove(&host.slot);
+                self.sleepers.insert(host.slot, sleeper);
+            }
+            None => {
+                self.spawn(host, Resumed { stored: machine.record(), machine, is_reported: true, lock: None })
+            }
+        }
+    }
+
+    /// Gives a sleeper its task back, as it was.
+    fn wake(&mut self, slot: &Slot) -> anyhow::Result<()> {
+        let Some(sleeper) = self.sleepers.remove(slot) else { return Ok(()) };
+        let (assignment, stored) = sleeper.unpack()?;
+        let mut machine = Machine::resume(assignment.clone(), stored.clone(), self.shared.resync, now())?;
+        machine.check_at(sleeper.until);
+        let order = Order { assignment, traceparent: None };
+        let host = self.host(slot.clone(), order, sleeper.revisions, sleeper.siblings);
+        self.spawn(host, Resumed { machine, stored, is_reported: true, lock: None });
+        Ok(())
     }
 
     /// For an item that only a newer Lazuli understands: says so, and leaves its record alone.
@@ -243,7 +274,22 @@ impl Supervisor {
             ..Standing::default()
         };
         self.tasks.spawn(async move {
-            shared.report(&slot, &standing, Revision::default()).await.map(|_| (slot, standing.version))
+            shared
+                .report(&slot, &standing, Revision::default())
+                .await
+                .map(|_| Ended::Removed(slot, standing.version))
         });
     }
+}
+
+fn read_order(event: &Incoming) -> Option<(Slot, Order)> {
+    let cause = match (Slot::of(&event.subject), decode_stored::<Assignment>(&event.payload)) {
+        (Some(slot), Ok(assignment)) => {
+            return Some((slot, Order { assignment, traceparent: event.traceparent().map(str::to_owned) }));
+        }
+        (_, Err(cause)) => cause.to_string(),
+        (None, _) => "it names no item".into(),
+    };
+    tracing::warn!("passing over the event on {:?}: {cause}", event.subject);
+    None
 }

@@ -10,7 +10,7 @@ use lazuli_api::{
 };
 use lazuli_arm::Arm;
 use lazuli_async_op::{
-    Declaration, Description, Failure, Found, Host, Item, Listings, Machine, ResourceService, Resumed, drive,
+    Declaration, Description, Failure, Found, Host, Item, Machine, ResourceService, Resumed, Siblings, drive,
 };
 use serde_json::{Value, json};
 
@@ -18,7 +18,7 @@ use super::{declared, playback::Playback, recording::Exchange};
 
 /// Its own service, which panics. It ends the driver with the first report.
 #[derive(Clone)]
-struct Buggy(Arm, Arc<Listings>);
+struct Buggy(Arm);
 
 #[async_trait]
 impl ResourceService for Buggy {
@@ -48,8 +48,8 @@ impl Host for Buggy {
         Arc::new(self.clone())
     }
 
-    fn listings(&self) -> &Listings {
-        &self.1
+    fn siblings(&self) -> Option<&Arc<Siblings>> {
+        None
     }
 
     fn origin(&self) -> lazuli_async_op::Origin {
@@ -98,6 +98,6 @@ async fn a_panic_is_reported_as_the_failure_of_its_item() {
 
     let resumed =
         Resumed { machine: machine.unwrap(), stored: Default::default(), is_reported: false, lock: None };
-    let ended = drive(&mut Buggy(playback.arm, Arc::default()), resumed).await;
+    let ended = drive(&mut Buggy(playback.arm), resumed).await;
     assert_eq!(ended.unwrap_err().to_string(), "Failed: Panic: Lazuli has a bug: a planted bug");
 }

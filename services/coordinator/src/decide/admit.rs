@@ -194,7 +194,7 @@ fn protected(item: &Item) -> Problem {
 pub(crate) fn check_others<'a>(
     current: &Tracked,
     record: &StackRecord,
-    users: impl Fn(&ArmId) -> Vec<&'a Tracked>,
+    users: impl Fn(&ArmId) -> Vec<std::borrow::Cow<'a, Tracked>>,
 ) -> Result<(), Error> {
     if record.farewell() != Farewell::Delete {
         return Ok(());

@@ -1,8 +1,14 @@
 //! What stacks have to do with each other: who may create an id, and who uses it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
 
-use lazuli_api::{ItemKey, v1::Rules};
+use lazuli_api::{
+    ItemKey,
+    v1::{Assignment, Rules},
+};
 
 use super::{StackName, Tracked};
 
@@ -10,9 +16,10 @@ use super::{StackName, Tracked};
 /// any service acts on it, and is rebuilt from there.
 #[derive(Debug, Default)]
 pub(crate) struct Claims {
-    grants: HashMap<ItemKey, StackName>,
-    users: HashMap<ItemKey, BTreeMap<StackName, Use>>,
-    used_by: HashMap<StackName, HashSet<ItemKey>>,
+    grants: HashMap<ItemKey, Arc<StackName>>,
+    /// Sorted by name. Nearly every id has one user, for which a map would be ten times the size.
+    users: HashMap<ItemKey, Vec<(Arc<StackName>, Use)>>,
+    used_by: HashMap<Arc<StackName>, HashSet<ItemKey>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,15 +37,20 @@ fn may_claim(rules: &Rules) -> bool {
 }
 
 impl Claims {
-    /// Gives back the grants that stored events show. Call it for all stacks before any `update`.
-    pub fn restore(&mut self, stack: &Tracked) {
-        for (key, assignment) in &stack.assigned {
-            let inputs = assignment.inputs.as_ref().filter(|inputs| inputs.granted_to.is_empty());
-            if inputs.and_then(|inputs| inputs.rules.as_ref()).is_some_and(may_claim) {
-                self.grants.entry(*key).or_insert_with(|| stack.name());
-                self.used_by.entry(stack.name()).or_default().insert(*key);
-            }
+    /// Gives back the grant that a stored event shows. Call it for all events before any `update`.
+    pub fn restore(&mut self, name: &StackName, key: ItemKey, assignment: &Assignment) {
+        let inputs = assignment.inputs.as_ref().filter(|inputs| inputs.granted_to.is_empty());
+        if inputs.and_then(|inputs| inputs.rules.as_ref()).is_some_and(may_claim) {
+            let name = self.shared(name);
+            let holder = self.grants.entry(key).or_insert_with(|| name.clone());
+            // Whichever order the events come in.
+            *holder = name.clone().min(holder.clone());
+            self.used_by.entry(name).or_default().insert(key);
         }
+    }
+
+    fn shared(&self, name: &StackName) -> Arc<StackName> {
+        self.used_by.get_key_value(name).map_or_else(|| Arc::new(name.clone()), |(name, _)| name.clone())
     }
 
     /// Takes in a stack's new state, or its end. Gives the other stacks that this may affect.
@@ -51,27 +63,32 @@ impl Claims {
             declared.chain(removed).filter(|(_, rules)| may_claim(rules)).map(|(id, _)| id.key()).collect();
 
         let mut affected = BTreeSet::new();
-        let before = self.used_by.remove(name).unwrap_or_default();
+        let (shared, before) = (self.shared(name), self.used_by.remove(name).unwrap_or_default());
         for key in before.iter().filter(|key| !uses.contains_key(key)).chain(uses.keys()) {
-            let (users, now) = (self.users.entry(*key).or_default(), uses.get(key).copied());
-            let was = match now {
-                Some(now) => users.insert(name.clone(), now),
-                None => users.remove(name),
+            let users = self.users.entry(*key).or_insert_with(|| Vec::with_capacity(1));
+            let now = uses.get(key).copied();
+            let was = match (users.binary_search_by(|(user, _)| user.as_ref().cmp(name)), now) {
+                (Ok(index), Some(now)) => Some(std::mem::replace(&mut users[index].1, now)),
+                (Ok(index), None) => Some(users.remove(index).1),
+                (Err(index), now) => {
+                    users.splice(index..index, now.map(|now| (shared.clone(), now)));
+                    None
+                }
             };
-            let is_released = !kept.contains(key) && self.grants.get(key) == Some(name);
+            let is_released = !kept.contains(key) && self.grants.get(key) == Some(&shared);
             if is_released {
                 self.grants.remove(key);
             }
             if is_released || was != now {
-                let concerned = users.iter().filter(|(_, using)| is_released || **using != Use::Lasting);
-                affected.extend(concerned.map(|(user, _)| user.clone()));
+                let concerned = users.iter().filter(|(_, using)| is_released || *using != Use::Lasting);
+                affected.extend(concerned.map(|(user, _)| StackName::clone(user)));
             }
             if users.is_empty() {
                 self.users.remove(key);
             }
         }
         if !uses.is_empty() {
-            self.used_by.insert(name.clone(), uses.into_keys().collect());
+            self.used_by.insert(shared, uses.into_keys().collect());
         }
         affected.remove(name);
         affected
@@ -79,8 +96,9 @@ impl Claims {
 
     /// Grants a stack each id that it could create or adopt and that nobody holds.
     pub fn grant(&mut self, stack: &Tracked) {
+        let name = self.shared(&stack.name());
         for item in stack.graph.items.iter().filter(|item| may_claim(&item.rules)) {
-            self.grants.entry(item.id.key()).or_insert_with(|| stack.name());
+            self.grants.entry(item.id.key()).or_insert_with(|| name.clone());
         }
     }
 
@@ -91,21 +109,24 @@ impl Claims {
         Self {
             grants: keys.iter().filter_map(|key| Some((*key, self.grants.get(key)?.clone()))).collect(),
             users: keys.iter().filter_map(|key| Some((*key, self.users.get(key)?.clone()))).collect(),
-            used_by: HashMap::from([(stack.name(), before)]),
+            used_by: HashMap::from([(Arc::new(stack.name()), before)]),
         }
     }
 
     pub fn users(&self, key: ItemKey) -> impl Iterator<Item = &StackName> {
-        self.users.get(&key).into_iter().flat_map(BTreeMap::keys)
+        self.users.get(&key).into_iter().flatten().map(|(user, _)| user.as_ref())
     }
 
     pub fn other_holder(&self, key: ItemKey, asking: &StackName) -> Option<&StackName> {
-        self.grants.get(&key).filter(|holder| *holder != asking)
+        self.grants.get(&key).map(Arc::as_ref).filter(|holder| *holder != asking)
     }
 
     pub fn other_users(&self, key: ItemKey, asking: &StackName, how: Use) -> Vec<&StackName> {
         let users = self.users.get(&key).into_iter().flatten();
-        users.filter(|(user, using)| *user != asking && **using == how).map(|(user, _)| user).collect()
+        users
+            .filter(|(user, using)| **user != *asking && *using == how)
+            .map(|(user, _)| user.as_ref())
+            .collect()
     }
 }
 

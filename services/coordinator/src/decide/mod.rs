@@ -8,6 +8,7 @@ mod fold;
 pub(crate) mod history;
 mod immutable;
 pub(crate) mod import;
+mod kept;
 mod plan;
 mod pools;
 mod rehearsal;
@@ -19,6 +20,7 @@ mod view;
 
 pub(crate) use claims::{Claims, Use};
 pub(crate) use fold::conditions;
+pub(crate) use kept::Kept;
 pub(crate) use plan::{Plan, plan};
 pub(crate) use rehearsal::Rehearsal;
 pub(crate) use tracked::{StackName, Tracked};

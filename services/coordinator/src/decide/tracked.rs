@@ -128,6 +128,10 @@ impl Tracked {
         is_news
     }
 
+    pub(super) fn take_reports(&mut self) -> impl Iterator<Item = (ItemKey, (Standing, u64))> + use<> {
+        std::mem::take(&mut self.reports).into_iter()
+    }
+
     /// Makes every report one on earlier inputs, except those that have ended a removal.
     pub fn doubt_reports(&mut self) {
         let open = self.reports.values_mut().filter(|(standing, _)| !standing.is_finished());
@@ -162,6 +166,14 @@ impl Tracked {
         let is_founding =
             |cluster: &&Item| cluster.founding_pools.iter().any(|pool| self.graph.items[*pool].id == item.id);
         cluster.filter(is_founding).is_some_and(|cluster| self.may_exist(cluster))
+    }
+
+    /// Whether nothing is on its way out, and no event is of an item that it does not have.
+    pub fn is_plain(&self) -> bool {
+        let mut keys = self.assigned.keys().chain(self.reports.keys());
+        !self.stack.is_deleting()
+            && self.removals.is_empty()
+            && keys.all(|key| self.graph.index_of(*key).is_some())
     }
 
     /// Drops the events of items that the stack no longer has, and gives their keys.

@@ -1,7 +1,7 @@
 //! Answers on `lazuli.api`.
 
 use lazuli_api::{
-    ALL_NAMESPACES, ErrorCode, FORMAT_VERSION, Format,
+    ALL_NAMESPACES, ErrorCode, FORMAT_VERSION, Format, Payload,
     v1::{
         Error, ExportReply, ExportedStack, ListReply, ListRequest, Stack, StackReply, StackRequest,
         StackStatus,
@@ -9,8 +9,7 @@ use lazuli_api::{
 };
 use lazuli_bus::{Bus, Incoming, Outgoing, subject};
 use lazuli_runtime::error_chain;
-use prost::{Message, Name};
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use super::{
     Coordinator, Entry,
@@ -35,10 +34,19 @@ impl Room {
     }
 
     /// Counts a part of the message, and says whether it still fits.
-    pub fn take<M: Message + Name>(&mut self, part: &M) -> bool {
+    pub fn take<M: Payload>(&mut self, part: &M) -> bool {
         self.bytes = self.bytes.saturating_sub(self.format.encode(part).len() + 8);
         self.bytes > 0
     }
+}
+
+/// The reply to a change that has been stored.
+pub(super) struct Owed {
+    request: Incoming,
+    span: Span,
+    name: StackName,
+    changed: bool,
+    stored: Option<Stack>,
 }
 
 pub(super) async fn send(bus: &Bus, reply: Outgoing) {
@@ -55,26 +63,58 @@ impl Coordinator {
             let (began, served) = (tokio::time::Instant::now(), self.serve_request(request).await);
             let code = request::note_outcome(request, &served);
             self.discovery.count(subject::verb_and_namespace(&request.subject).0, began.elapsed(), code);
-            let (error, broken) = match served {
-                Ok(()) => return Ok(()),
-                Err(Failed::Refused(error)) => (error, None),
-                Err(Failed::Broken(cause)) => {
-                    let message =
-                        format!("the request may or may not have been stored, so repeat it: {cause:#}");
-                    (Error::new(ErrorCode::Unavailable, message), Some(cause))
+            match served {
+                Ok(()) => Ok(()),
+                Err(Failed::Refused(error)) => {
+                    self.refuse(request, error).await;
+                    Ok(())
                 }
-            };
-            if let Some(reply_to) = request.reply.clone() {
-                send(&self.bus, Outgoing::refusal(reply_to, request.format(), error)).await;
+                Err(Failed::Broken(cause)) => {
+                    self.refuse(request, in_doubt(&cause)).await;
+                    Err(self.default_on_replies(cause).await)
+                }
             }
-            broken.map_or(Ok(()), Err)
         };
         answering.instrument(request::span(request)).await
     }
 
+    /// The fold goes before the replies, so that a pause or a hold is on its way once the caller knows.
+    pub(super) async fn pay_replies(&mut self) -> anyhow::Result<()> {
+        if self.owed.is_empty() {
+            return Ok(());
+        }
+        if let Err(cause) = self.settle_all().await {
+            return Err(self.default_on_replies(cause).await);
+        }
+        for Owed { request, span, name, changed, stored } in std::mem::take(&mut self.owed) {
+            // A deletion may have ended already.
+            let page = self.page(&name, "", request.format(), false);
+            let reply = page.unwrap_or(StackReply { stack: stored, ..StackReply::default() });
+            self.reply(&request, &StackReply { changed, ..reply }).instrument(span).await;
+        }
+        Ok(())
+    }
+
+    async fn default_on_replies(&mut self, cause: anyhow::Error) -> anyhow::Error {
+        for owed in std::mem::take(&mut self.owed) {
+            self.refuse(&owed.request, in_doubt(&cause)).instrument(owed.span).await;
+        }
+        cause
+    }
+
+    async fn refuse(&self, request: &Incoming, error: Error) {
+        if let Some(reply_to) = request.reply.clone() {
+            send(&self.bus, Outgoing::refusal(reply_to, request.format(), error)).await;
+        }
+    }
+
     async fn serve_request(&mut self, request: &Incoming) -> Result<(), Failed> {
-        let format = request.format();
-        match subject::verb_and_namespace(&request.subject).0 {
+        let (format, verb) = (request.format(), subject::verb_and_namespace(&request.subject).0);
+        // These show a status, which must be that of the stored generation.
+        if matches!(verb, "get" | "list") {
+            self.pay_replies().await?;
+        }
+        match verb {
             "get" => {
                 let StackRequest { name, namespace, uid, generation, page_token, .. } =
                     request::read(request)?;
@@ -86,7 +126,7 @@ impl Coordinator {
             "list" => {
                 let summary = |entry: &Entry| {
                     let status = StackStatus { left: Vec::new(), ..entry.status.clone() };
-                    Stack { status: Some(status), ..entry.tracked.stack().clone() }
+                    Stack { status: Some(status), ..entry.tracked.read().stack().clone() }
                 };
                 let (stacks, next_page_token) = self.list(request, summary)?;
                 self.reply(request, &ListReply { stacks, next_page_token, error: None }).await;
@@ -109,21 +149,24 @@ impl Coordinator {
             "kubeconfig" => self.forward_kubeconfig(request)?,
             _ => {
                 let (name, change) = request::read_change(request).1?;
+                if self.owed.iter().any(|owed| owed.name == name) {
+                    self.pay_replies().await?;
+                }
                 let changed = self.change(&name, change, format, None).await?;
-                let stored = self.stacks.get(&name).map(|entry| entry.tracked.stack().clone());
-                // Before the reply, so that a pause or a hold is on its way once the caller knows.
-                self.settle_all().await?;
-                // A deletion may have ended already.
-                let reply = self
-                    .page(&name, "", format, false)
-                    .unwrap_or(StackReply { stack: stored, ..StackReply::default() });
-                self.reply(request, &StackReply { changed, ..reply }).await;
+                let stored = self.stacks.get(&name).map(|entry| entry.tracked.read().stack().clone());
+                self.owed.push(Owed {
+                    request: request.clone(),
+                    span: Span::current(),
+                    name,
+                    changed,
+                    stored,
+                });
             }
         }
         Ok(())
     }
 
-    async fn reply<M: Message + Name>(&self, request: &Incoming, reply: &M) {
+    async fn reply<M: Payload>(&self, request: &Incoming, reply: &M) {
         if let Some(reply_to) = request.reply.clone() {
             send(&self.bus, Outgoing::new(reply_to, request.format(), reply)).await;
         }
@@ -143,7 +186,8 @@ impl Coordinator {
         let skipped = if token.is_empty() { None } else { Some(token.parse::<usize>().map_err(bad_token)?) };
 
         let (mut room, mut status) = (Room::new(&self.bus, format), entry.status.clone());
-        let mut stack = entry.tracked.stack().clone();
+        let tracked = entry.tracked.read();
+        let mut stack = tracked.stack().clone();
         if skipped.is_some() {
             (stack.spec, status) = (None, StackStatus::default());
         }
@@ -151,9 +195,9 @@ impl Coordinator {
         status.conditions.iter().for_each(|condition| _ = room.take(condition));
         status.left.retain(|left| room.take(left));
 
-        let (plan, now) = (plan(&entry.tracked, &self.claims), lazuli_runtime::now());
+        let (plan, now) = (plan(&tracked, &self.claims), lazuli_runtime::now());
         if with_history && skipped.is_none() {
-            status.history = history::recent(entry.tracked.record(), &plan.views);
+            status.history = history::recent(tracked.record(), &plan.views);
             status.history.retain(|entry| room.take(entry));
         }
         let mut views = plan
@@ -176,7 +220,7 @@ impl Coordinator {
     }
 
     /// A page of stacks, and the next one's token, which is the name to start at.
-    fn list<M: Message + Name>(
+    fn list<M: Payload>(
         &self,
         request: &Incoming,
         view: impl Fn(&Entry) -> M,
@@ -202,8 +246,13 @@ impl Coordinator {
     }
 }
 
+fn in_doubt(cause: &anyhow::Error) -> Error {
+    let message = format!("the request may or may not have been stored, so repeat it: {cause:#}");
+    Error::new(ErrorCode::Unavailable, message)
+}
+
 fn exported(entry: &Entry) -> ExportedStack {
-    let stack = &entry.tracked;
+    let stack = entry.tracked.read();
     let declared = stack.graph.items.iter().map(|item| (&item.path, &item.id));
     let all = declared.chain(stack.removals.iter().map(|removal| (&removal.path, &removal.id)));
     let is_ours =

@@ -46,7 +46,8 @@ impl Coordinator {
 
     /// The record that a change calls for; `None` if it changes nothing.
     pub(super) fn admit(&self, name: &StackName, change: Change) -> Result<Option<StackRecord>, Error> {
-        let current = self.find(name)?.map(|entry| &entry.tracked);
+        let current = self.find(name)?.map(|entry| entry.tracked.read());
+        let current = current.as_deref();
         if let Change::Apply(apply) | Change::Restore { apply, .. } = &change {
             self.check_allowance(name, apply, current)?;
         }
@@ -80,7 +81,7 @@ impl Coordinator {
         if let Some((current, record)) = current.zip(record.as_ref()) {
             admit::check_others(current, record, |id| {
                 let users = self.claims.other_users(id.key(), name, Use::Lasting);
-                users.into_iter().filter_map(|user| Some(&self.stacks.get(user)?.tracked)).collect()
+                users.into_iter().filter_map(|user| Some(self.stacks.get(user)?.tracked.read())).collect()
             })?;
         }
         Ok(record)
@@ -112,7 +113,8 @@ impl Coordinator {
         format: Format,
         event: Option<EventPosition>,
     ) -> Result<bool, Failed> {
-        if event.is_some() && self.find(name)?.is_some_and(|entry| entry.tracked.record().last_event == event)
+        if event.is_some()
+            && self.find(name)?.is_some_and(|entry| entry.tracked.read().record().last_event == event)
         {
             return Ok(false);
         }
@@ -144,12 +146,13 @@ impl Coordinator {
         let revision = self.bus.put(Bucket::Stacks, &name.key(), &record, expected).await?;
         let entry = self.stacks.entry(name.clone()).or_default();
         entry.revision = revision;
-        self.items -= entry.tracked.size();
-        entry.tracked.set_record(record);
-        self.items += entry.tracked.size();
-        self.by_uid.insert(entry.tracked.stack().uid().to_owned(), name.clone());
-        let affected = self.claims.update(name, Some(&entry.tracked));
-        self.claims.grant(&entry.tracked);
+        let stack = entry.tracked.open();
+        self.items -= stack.size();
+        stack.set_record(record);
+        self.items += stack.size();
+        self.by_uid.insert(stack.stack().uid().to_owned(), name.clone());
+        let affected = self.claims.update(name, Some(stack));
+        self.claims.grant(stack);
         self.unsettled
             .extend(affected.into_iter().chain([name.clone()]).map(|name| (name, trace::current())));
         Ok(())

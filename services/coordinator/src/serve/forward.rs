@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use lazuli_api::{
-    ErrorCode, Format, Service,
+    ErrorCode, Format, Payload, Service,
     v1::{Answer, Error, Question},
 };
 use lazuli_bus::{Bus, Incoming, Outgoing, subject};
 use lazuli_runtime::error_chain;
-use prost::{Message, Name};
 use tracing::Instrument;
 
 use super::{Coordinator, answer::send};
@@ -20,7 +19,7 @@ pub(super) const LONG: Duration = Duration::from_mins(5);
 
 impl Coordinator {
     /// The answer comes from a task of its own, so that a slow Azure holds nothing up.
-    pub(super) fn answer_later<M: Message + Name>(
+    pub(super) fn answer_later<M: Payload>(
         &self,
         request: &Incoming,
         answer: impl Future<Output = Result<M, Error>> + Send + 'static,

@@ -20,7 +20,8 @@ impl Coordinator {
         let mut shares: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
         for id in events.iter().flatten().filter_map(announcement::concerned) {
             for stack in self.claims.users(id.key()).filter_map(|name| self.stacks.get(name)) {
-                let (graph, uid) = (&stack.tracked.graph, stack.tracked.stack().uid());
+                let stack = stack.tracked.read();
+                let (graph, uid) = (&stack.graph, stack.stack().uid());
                 let Some(index) = graph.index_of(id.key()) else { continue };
                 let item = &graph.items[index];
                 // A write to a vnet or a cluster can change what is inside it.

@@ -37,7 +37,8 @@ impl Coordinator {
             |_| Error::new(ErrorCode::Invalid, format!("{token:?} is not a pageToken that `plan` gave"));
         let skipped = if token.is_empty() { 0 } else { token.parse().map_err(bad_token)? };
 
-        let current = self.find(&name)?.map(|entry| &entry.tracked);
+        let current = self.find(&name)?.map(|entry| entry.tracked.read());
+        let current = current.as_deref();
         let record = self.admit(&name, Change::Apply(Box::new(apply)))?;
         let record = record.or(current.map(|current| current.to_record())).unwrap_or_default();
         let rehearsal = Rehearsal::new(current, record, &self.claims);
@@ -86,9 +87,19 @@ impl Coordinator {
         let DoctorRequest { namespace, subscription_id, identity } = request::read(request)?;
         let namespace = request::namespace(request, &namespace)?;
         let stacks = self.stacks.iter().filter(|(name, _)| name.namespace == namespace);
-        let items = stacks.flat_map(|(_, entry)| &entry.tracked.graph.items);
-        let used: BTreeSet<(&str, &str)> =
-            items.map(|item| (item.rules.identity.as_str(), item.id.subscription())).collect();
+        let mut used = BTreeSet::new();
+        for (_, entry) in stacks {
+            let stack = entry.tracked.read();
+            used.extend(
+                stack
+                    .graph
+                    .items
+                    .iter()
+                    .map(|it| (it.rules.identity.clone(), it.id.subscription().to_owned())),
+            );
+        }
+        let used: Vec<(&str, &str)> =
+            used.iter().map(|(identity, id)| (identity.as_str(), id.as_str())).collect();
         let is_asked = !subscription_id.is_empty() || !identity.is_empty() || used.is_empty();
         let pairs = is_asked.then_some((identity.as_str(), subscription_id.as_str())).into_iter().chain(used);
         let mut questions = Vec::new();

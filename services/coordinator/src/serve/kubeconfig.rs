@@ -18,7 +18,8 @@ impl Coordinator {
         let KubeconfigRequest { name, namespace, cluster, admin } = request::read(request)?;
         let name = request::stack_name(request, &namespace, &name)?;
         let entry = self.find(&name)?.ok_or_else(|| admit::not_found(&name))?;
-        let cluster = choose(&entry.tracked, &cluster)?;
+        let stack = entry.tracked.read();
+        let cluster = choose(&stack, &cluster)?;
         let (identity, id) = (cluster.rules.identity.clone(), cluster.id.to_string());
         let question =
             Question { namespace: name.namespace, identity, id, about: Some(About::Kubeconfig(admin)) };

@@ -1,17 +1,17 @@
 //! Rebuilds the coordinator's memory from JetStream.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, VecDeque},
     sync::Arc,
 };
 
 use lazuli_api::v1::{Assignment, StackRecord, SummaryRecord};
-use lazuli_bus::{Bucket, Bus, Follower, Revision, Stream, Term, decode_stored, subject};
+use lazuli_bus::{Bucket, Bus, Follower, Incoming, Revision, Stream, Term, decode_stored, subject};
 use lazuli_runtime::{BadSetting, IdentityFile};
 use tokio::sync::Semaphore;
 
-use super::{Coordinator, Entry, Positions, discovery::Discovery, events::Events, settle::summary_key};
-use crate::decide::Claims;
+use super::{Coordinator, Entry, Positions, announce::summary_key, discovery::Discovery, events::Events};
+use crate::decide::{Claims, Kept, StackName};
 
 const MAX_FORWARDS: usize = 256;
 
@@ -33,6 +33,9 @@ pub(super) async fn load(
         unreadable: HashMap::new(),
         claims: Claims::default(),
         unsettled: BTreeMap::new(),
+        open: VecDeque::new(),
+        open_items: 0,
+        owed: Vec::new(),
         down: Vec::new(),
         items: 0,
         known: Positions::default(),
@@ -46,11 +49,10 @@ pub(super) async fn load(
     while let Some(report) = reports.next_stored().await {
         coordinator.take_report(&report).await?;
     }
-    for entry in coordinator.stacks.values() {
-        coordinator.claims.restore(&entry.tracked);
-    }
     for (name, entry) in &coordinator.stacks {
-        coordinator.claims.update(name, Some(&entry.tracked));
+        let stack = entry.tracked.read();
+        coordinator.claims.update(name, Some(&stack));
+        coordinator.items += stack.size();
         coordinator.unsettled.insert(name.clone(), None);
     }
     Ok((coordinator, reports, Events::resume(&bus).await?))
@@ -58,9 +60,12 @@ pub(super) async fn load(
 
 impl Coordinator {
     async fn load_stacks(&mut self) -> anyhow::Result<()> {
-        for stored in self.bus.entries(Bucket::Stacks, ">").await? {
-            let key = Bucket::Stacks.key_of(&stored);
-            let record = decode_stored::<StackRecord>(&stored.payload).map_err(|cause| cause.to_string());
+        let read = |stored: Incoming| {
+            let key = Bucket::Stacks.key_of(&stored).to_owned();
+            Some((key, Revision(stored.sequence), Box::<[u8]>::from(&stored.payload[..])))
+        };
+        for (key, revision, payload) in self.bus.entries(Bucket::Stacks, ">", read).await? {
+            let record = decode_stored::<StackRecord>(&payload).map_err(|cause| cause.to_string());
             match record
                 .and_then(|record| record.stack.is_some().then_some(record).ok_or("it is empty".into()))
             {
@@ -72,15 +77,15 @@ impl Coordinator {
                     return Err(BadSetting::new(message).into());
                 }
                 Ok(record) => {
-                    let mut entry = Entry { revision: Revision(stored.sequence), ..Entry::default() };
-                    entry.tracked.set_record(record);
-                    self.items += entry.tracked.size();
-                    self.by_uid.insert(entry.tracked.stack().uid().to_owned(), entry.tracked.name());
-                    self.stacks.insert(entry.tracked.name(), entry);
+                    let Some(stack) = &record.stack else { continue };
+                    let name = StackName::of(stack);
+                    self.by_uid.insert(stack.uid().to_owned(), name.clone());
+                    self.stacks
+                        .insert(name, Entry { revision, tracked: Kept::of(record), ..Entry::default() });
                 }
                 Err(cause) => {
                     tracing::error!("leaving the stack {key} alone, as its record cannot be read: {cause}");
-                    self.unreadable.insert(key.to_owned(), cause);
+                    self.unreadable.insert(key, cause);
                 }
             }
         }
@@ -88,15 +93,18 @@ impl Coordinator {
     }
 
     async fn load_summaries(&mut self) -> anyhow::Result<()> {
-        for stored in self.bus.entries(Bucket::Progress, &summary_key("*")).await? {
-            match self.entry_of(stored.subject.rsplit('.').next().unwrap_or_default()) {
-                Some(entry) => {
-                    // Without it, only transition times are lost.
-                    entry.summary = decode_stored::<SummaryRecord>(&stored.payload).unwrap_or_default();
-                    entry.summary_revision = Revision(stored.sequence);
-                }
-                None => self.discard(Stream::Bucket(Bucket::Progress), &stored).await?,
-            }
+        let bus = self.bus.clone();
+        let take = |stored: Incoming| {
+            let Some(entry) = self.entry_of(stored.subject.rsplit('.').next().unwrap_or_default()) else {
+                return Some(stored);
+            };
+            // Without it, only transition times are lost.
+            entry.summary = decode_stored::<SummaryRecord>(&stored.payload).unwrap_or_default();
+            entry.summary_revision = Revision(stored.sequence);
+            None
+        };
+        for stray in bus.entries(Bucket::Progress, &summary_key("*"), take).await? {
+            self.discard(Stream::Bucket(Bucket::Progress), &stray).await?;
         }
         Ok(())
     }
@@ -105,16 +113,22 @@ impl Coordinator {
         let mut events = Follower::stored(&self.bus, Stream::Reconcile, &Stream::Reconcile.subjects());
         while let Some(event) = events.next_stored().await {
             self.known.reconcile = event.sequence;
-            let mut item =
-                subject::item_of(&event.subject).and_then(|(uid, key)| Some((self.entry_of(uid)?, key)));
-            if let Some((entry, key)) = &mut item {
-                entry.assigned_at.insert(*key, Revision(event.sequence));
-            }
-            match (item, decode_stored::<Assignment>(&event.payload)) {
-                (Some((entry, key)), Ok(assignment)) => drop(entry.tracked.assigned.insert(key, assignment)),
+            let item = subject::item_of(&event.subject).and_then(|(uid, key)| {
+                let name = self.by_uid.get(uid)?;
+                Some((name, self.stacks.get_mut(name)?, key))
+            });
+            let Some((name, entry, key)) = item else {
+                self.discard(Stream::Reconcile, &event).await?;
+                continue;
+            };
+            entry.assigned_at.insert(key, Revision(event.sequence));
+            match decode_stored::<Assignment>(&event.payload) {
+                Ok(assignment) => {
+                    self.claims.restore(name, key, &assignment);
+                    entry.tracked.assign(key, assignment);
+                }
                 // The next plan sends it again.
-                (Some(_), Err(cause)) => self.reject_internal(&event, &cause).await?,
-                (None, _) => self.discard(Stream::Reconcile, &event).await?,
+                Err(cause) => self.reject_internal(&event, &cause).await?,
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! One term of the active coordinator: a single loop that takes requests and reports.
 
+mod announce;
 mod answer;
 mod change;
 mod discovery;
@@ -15,7 +16,7 @@ mod request;
 mod settle;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, VecDeque},
     sync::Arc,
 };
 
@@ -28,13 +29,14 @@ use lazuli_bus::{Bus, Incoming, Revision, Stream, Term, decode_stored, subject};
 use lazuli_runtime::IdentityFile;
 use tokio::sync::Semaphore;
 
-use crate::decide::{Claims, StackName, Tracked};
+use crate::decide::{Claims, Kept, StackName};
 
 /// Reports that have piled up are folded together, but requests get a turn after this many.
 const MAX_REPORT_BATCH: usize = 1024;
 /// If each request waited for a fold of its own, callers that time out and ask again would keep the
 /// queue from ever emptying.
 const MAX_REQUEST_BATCH: usize = 256;
+const MAX_EVENT_BATCH: usize = 32;
 
 struct Coordinator {
     bus: Bus,
@@ -49,6 +51,11 @@ struct Coordinator {
     claims: Claims,
     /// Stacks to plan again, each with the trace of what disturbed it.
     unsettled: BTreeMap<StackName, Option<String>>,
+    /// The stacks that were left open after a fold, oldest first, each with its size.
+    open: VecDeque<(StackName, usize)>,
+    open_items: usize,
+    /// Changes that are stored, and whose replies wait for one fold of them all.
+    owed: Vec<answer::Owed>,
     /// Services without a live replica.
     down: Vec<Service>,
     /// How many items the stacks declare together.
@@ -67,7 +74,9 @@ struct Positions {
 
 #[derive(Default)]
 struct Entry {
-    tracked: Tracked,
+    tracked: Kept,
+    /// Whether it is in [`Coordinator::open`].
+    is_listed_open: bool,
     revision: Revision,
     /// Of each item's reconcile event, which the next one must name.
     assigned_at: HashMap<ItemKey, Revision>,
@@ -125,6 +134,7 @@ pub(crate) async fn serve(
                     let Some(request) = waiting.flatten() else { break };
                     coordinator.answer(&request).await?;
                 }
+                coordinator.pay_replies().await?;
             }
             event = events.follower.next() => coordinator.take_event(&mut events, &event).await?,
             report = reports.next() => coordinator.take_new_report(&report).await?,
@@ -136,7 +146,10 @@ pub(crate) async fn serve(
             }
         }
         // Whatever has won above, the others are not starved.
-        if let Some(event) = events.follower.next().now_or_never() {
+        for _ in 0..MAX_EVENT_BATCH {
+            let Some(event) = tokio::task::unconstrained(events.follower.next()).now_or_never() else {
+                break;
+            };
             coordinator.take_event(&mut events, &event).await?;
         }
         if let Some(Some(message)) = announcements.next().now_or_never() {
@@ -153,8 +166,8 @@ impl Coordinator {
     async fn take_new_report(&mut self, event: &Incoming) -> anyhow::Result<()> {
         self.take_report(event).await?;
         let item = subject::item_of(&event.subject);
-        let is_ahead =
-            item.is_some_and(|(uid, key)| self.entry_of(uid).is_some_and(|it| it.tracked.is_ahead(key)));
+        let is_ahead = item
+            .is_some_and(|(uid, key)| self.entry_of(uid).is_some_and(|it| it.tracked.open().is_ahead(key)));
         anyhow::ensure!(!is_ahead, "a service answers an event of an earlier term that has arrived late");
         Ok(())
     }

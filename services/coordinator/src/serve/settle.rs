@@ -1,31 +1,40 @@
-//! Carries out a stack's plan, and announces what has changed.
+//! Carries out the plans of the stacks that something has disturbed.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, future::try_join_all};
 use lazuli_api::{
-    ArmId, FORMAT_VERSION, Format, ItemKey, Kind, Partition, digest,
-    v1::{Assignment, LeftResource, ResourceStatus, Stack, StackStatus, StateEvent, SummaryRecord},
+    ArmId, Format, ItemKey, Kind, Partition, condition, digest,
+    v1::{Assignment, Condition, ResourceStatus, StackStatus},
 };
 use lazuli_bus::{Bucket, Bus, Outgoing, Revision, Stream, Term, subject};
 use lazuli_runtime::trace;
 use prost::Message;
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
-use super::{Coordinator, Entry, Positions, answer::Room};
+use super::{
+    Coordinator, Entry, Positions,
+    announce::{MAX_STORED_LEFT, announce, announce_deletion, summary_key},
+};
 use crate::decide::{Plan, StackName, Tracked, conditions, plan};
 
-/// Up to this size a state event has every item. Beyond it, that would make the bytes written grow
-/// with the square of the stack.
-const MAX_ITEMS_IN_FULL: usize = 100;
-/// The record shares one message with a manifest.
-const MAX_STORED_LEFT: usize = 200;
-
-/// How many reconcile events are on their way to the store at once.
+/// How many reconcile events of a stack are on their way to the store at once.
 const DISPATCH_WINDOW: usize = 256;
+/// The writes of this many stacks go side by side, unless they have this many items before that.
+const BATCH_STACKS: usize = 64;
+const BATCH_ITEMS: usize = 1000;
+/// Stacks that are not Ready stay unpacked for their next fold, up to this many items together.
+const MAX_OPEN_ITEMS: usize = 4000;
 
-pub(super) fn summary_key(stack_uid: &str) -> String {
-    format!("summary.{stack_uid}")
+/// One stack between its plan and the end of the writes that follow from it.
+struct Fold {
+    name: StackName,
+    entry: Entry,
+    span: Span,
+    /// Items that the stack no longer has, but that have events.
+    strays: Vec<ItemKey>,
+    outcome: Outcome,
+    is_gone: bool,
 }
 
 /// What follows from one plan, detached from the state that it was made of.
@@ -40,16 +49,18 @@ struct Outcome {
 
 impl Coordinator {
     pub(super) async fn settle_all(&mut self) -> anyhow::Result<()> {
-        while let Some((name, traceparent)) = self.unsettled.pop_first() {
-            let span = tracing::info_span!(parent: None, "fold", otel.kind = "consumer", stack = %name);
-            let span = trace::messaging(span, "process", &Stream::Status.subjects());
-            let awaited = self.stacks.get(&name).filter(|entry| entry.tally.asked_at.is_some());
-            let span = match traceparent.as_ref().or(awaited.map(|entry| &entry.tracked.record().traceparent))
+        while !self.unsettled.is_empty() {
+            let (mut folds, mut items, mut disturbed) = (Vec::new(), 0, Vec::new());
+            while folds.len() < BATCH_STACKS
+                && items < BATCH_ITEMS
+                && let Some((name, traceparent)) = self.unsettled.pop_first()
             {
-                Some(traceparent) => trace::continued(span, Some(traceparent)),
-                None => trace::background(span),
-            };
-            self.settle(&name).instrument(span).await?;
+                let Some(mut entry) = self.stacks.remove(&name) else { continue };
+                items += entry.tracked.open().size();
+                folds.push(self.fold(name, entry, traceparent.as_deref(), &mut disturbed));
+            }
+            self.unsettled.extend(disturbed.into_iter().map(|name| (name, None)));
+            self.carry_out(folds).await?;
         }
         Ok(())
     }
@@ -57,79 +68,144 @@ impl Coordinator {
     /// The last term's reconcile events may still be on their way. Each is for an item that the stored
     /// state would send or holds back, and is refused once that item has had a newer one.
     pub(super) async fn fence(&mut self) -> anyhow::Result<()> {
-        for entry in self.stacks.values_mut() {
-            self.term.check()?;
-            self.claims.grant(&entry.tracked);
-            let dispatch = plan(&entry.tracked, &self.claims).with_held_again(&entry.tracked);
-            self.known.reconcile = self.known.reconcile.max(send(&self.bus, entry, dispatch).await?);
-        }
-        Ok(())
-    }
-
-    async fn settle(&mut self, name: &StackName) -> anyhow::Result<()> {
-        self.term.check()?;
-        let Some(entry) = self.stacks.get_mut(name) else { return Ok(()) };
-        for stray in entry.tracked.forget_strays() {
-            entry.assigned_at.remove(&stray);
-            purge_events(&self.bus, entry.tracked.stack().uid(), Some(stray), self.known).await?;
-        }
-        if !entry.tracked.removals.is_empty() {
-            self.unsettled
-                .extend(self.claims.update(name, Some(&entry.tracked)).into_iter().map(|name| (name, None)));
-        }
-        self.claims.grant(&entry.tracked);
-        let outcome = Outcome::of(plan(&entry.tracked, &self.claims), entry, &self.down);
-        let Outcome { dispatch, status, ended, resources } = outcome;
-        self.known.reconcile = self.known.reconcile.max(send(&self.bus, entry, dispatch).await?);
-        entry.tally.count(&status);
-        entry.status = status;
-
-        if entry.tracked.stack().is_deleting() && resources.is_empty() {
-            return self.finish_deletion(name).await;
-        }
-        announce(&self.bus, &self.term, entry, resources).await?;
-        if !ended.is_empty() {
-            let mut record = entry.tracked.to_record();
-            record.removed.retain(|item| item.id.parse().is_ok_and(|id: ArmId| !ended.contains(&id.key())));
-            record.left = entry.status.left.iter().take(MAX_STORED_LEFT).cloned().collect();
-            if record.removed.is_empty() {
-                record.awaited.clear();
+        for (name, entry) in &mut self.stacks {
+            let stack = entry.tracked.read();
+            self.claims.grant(&stack);
+            let plan = plan(&stack, &self.claims);
+            let announced = Outcome::of(&plan, &stack, &entry.summary.conditions, &self.down);
+            let dispatch = plan.with_held_again(&stack);
+            // Most stacks are just as the last term has announced them, and need no other fold.
+            if dispatch.is_empty() && stack.is_plain() && announced.is_told_by(&entry.summary) {
+                entry.tally.count(&announced.status);
+                entry.status = announced.status;
+                self.unsettled.remove(name);
+            } else if !dispatch.is_empty() {
+                self.term.check()?;
+                self.known.reconcile = self.known.reconcile.max(send(&self.bus, entry, dispatch).await?);
             }
-            self.store(name, record).await?;
         }
         Ok(())
     }
 
-    /// The event goes first: after a crash it is repeated, under the same id, rather than lost.
-    async fn finish_deletion(&mut self, name: &StackName) -> anyhow::Result<()> {
-        let Some(mut entry) = self.stacks.remove(name) else { return Ok(()) };
-        let uid = entry.tracked.stack().uid().to_owned();
-        let mut room = Room::new(&self.bus, format_of(&entry.tracked));
-        let mut left: Vec<LeftResource> = std::mem::take(&mut entry.status.left);
-        left.retain(|left| room.take(left));
-        let event = StateEvent { deleted: true, left, ..state_event(&entry) };
-        publish(&self.bus, &self.term, &entry, &event, "deleted").await?;
+    fn fold(
+        &mut self,
+        name: StackName,
+        mut entry: Entry,
+        traceparent: Option<&str>,
+        disturbed: &mut Vec<StackName>,
+    ) -> Fold {
+        let stack = entry.tracked.open();
+        let span = tracing::info_span!(parent: None, "fold", otel.kind = "consumer", stack = %name);
+        let span = trace::messaging(span, "process", &Stream::Status.subjects());
+        let span = match traceparent.or(entry.tally.asked_at.map(|_| stack.record().traceparent.as_str())) {
+            Some(traceparent) => trace::continued(span, Some(traceparent)),
+            None => trace::background(span),
+        };
+        let strays = stack.forget_strays();
+        if !stack.removals.is_empty() {
+            disturbed.extend(self.claims.update(&name, Some(stack)));
+        }
+        self.claims.grant(stack);
+        let plan = plan(stack, &self.claims);
+        let outcome = Outcome::of(&plan, stack, &entry.summary.conditions, &self.down);
+        let outcome = Outcome { dispatch: plan.dispatch, ..outcome };
+        let is_gone = stack.stack().is_deleting() && outcome.resources.is_empty();
+        Fold { name, entry, span, strays, outcome, is_gone }
+    }
+
+    /// After an error the stacks are missing from memory, which the end of the term rebuilds.
+    async fn carry_out(&mut self, mut folds: Vec<Fold>) -> anyhow::Result<()> {
+        self.term.check()?;
+        let writing = folds.iter_mut().map(|fold| {
+            let span = fold.span.clone();
+            fold.write(&self.bus, &self.term, self.known).instrument(span)
+        });
+        self.known.reconcile = try_join_all(writing).await?.into_iter().fold(self.known.reconcile, u64::max);
+        for Fold { name, mut entry, span, outcome, is_gone, .. } in folds {
+            if is_gone {
+                let stack = entry.tracked.open();
+                self.items -= stack.size();
+                self.by_uid.remove(stack.stack().uid());
+                self.unsettled.extend(self.claims.update(&name, None).into_iter().map(|name| (name, None)));
+            } else if outcome.ended.is_empty() {
+                self.put_back(name, entry);
+            } else {
+                let mut record = entry.tracked.open().to_record();
+                record
+                    .removed
+                    .retain(|item| item.id.parse().is_ok_and(|id: ArmId| !outcome.ended.contains(&id.key())));
+                record.left = entry.status.left.iter().take(MAX_STORED_LEFT).cloned().collect();
+                if record.removed.is_empty() {
+                    record.awaited.clear();
+                }
+                self.stacks.insert(name.clone(), entry);
+                self.store(&name, record).instrument(span).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn put_back(&mut self, name: StackName, mut entry: Entry) {
+        if entry.status.conditions.iter().any(|it| it.r#type == condition::READY && it.status == "True") {
+            entry.tracked.pack();
+        } else if !std::mem::replace(&mut entry.is_listed_open, true) {
+            let size = entry.tracked.open().size();
+            self.open.push_back((name.clone(), size));
+            self.open_items += size;
+        }
+        self.stacks.insert(name, entry);
+        while self.open_items > MAX_OPEN_ITEMS
+            && let Some((oldest, size)) = self.open.pop_front()
+        {
+            self.open_items -= size;
+            if let Some(entry) = self.stacks.get_mut(&oldest) {
+                entry.is_listed_open = false;
+                entry.tracked.pack();
+            }
+        }
+    }
+}
+
+impl Fold {
+    /// Gives how far it knows the reconcile stream.
+    async fn write(&mut self, bus: &Bus, term: &Term, mut known: Positions) -> anyhow::Result<u64> {
+        let Self { name, entry, strays, outcome, is_gone, .. } = self;
+        let uid = entry.tracked.open().stack().uid().to_owned();
+        for stray in strays {
+            entry.assigned_at.remove(stray);
+            purge_events(bus, &uid, Some(*stray), known).await?;
+        }
+        known.reconcile = known.reconcile.max(send(bus, entry, std::mem::take(&mut outcome.dispatch)).await?);
+        entry.status = std::mem::take(&mut outcome.status);
+        entry.tally.count(&entry.status);
+        if !*is_gone {
+            announce(bus, term, entry, std::mem::take(&mut outcome.resources)).await?;
+            return Ok(known.reconcile);
+        }
+        // The event goes first: after a crash it is repeated, under the same id, rather than lost.
+        announce_deletion(bus, term, entry).await?;
         tracing::info!("deleted the stack {name}");
         entry.tally.finish("delete");
-
-        self.bus.remove(Bucket::Stacks, &name.key(), entry.revision).await?;
-        self.bus.remove(Bucket::Progress, &summary_key(&uid), entry.summary_revision).await?;
-        purge_events(&self.bus, &uid, None, self.known).await?;
-        self.items -= entry.tracked.size();
-        self.by_uid.remove(&uid);
-        self.unsettled.extend(self.claims.update(name, None).into_iter().map(|name| (name, None)));
-        Ok(())
+        bus.remove(Bucket::Stacks, &name.key(), entry.revision).await?;
+        bus.remove(Bucket::Progress, &summary_key(&uid), entry.summary_revision).await?;
+        purge_events(bus, &uid, None, known).await?;
+        Ok(known.reconcile)
     }
 }
 
 impl Outcome {
-    fn of(plan: Plan, entry: &Entry, down: &[lazuli_api::Service]) -> Self {
-        let (stack, record, now) = (entry.tracked.stack(), entry.tracked.record(), lazuli_runtime::now());
+    fn is_told_by(&self, summary: &lazuli_api::v1::SummaryRecord) -> bool {
+        super::announce::news(&self.status, &self.resources) == summary.digest
+    }
+
+    /// Without the plan's dispatch. `announced` are the conditions of the last state event.
+    fn of(plan: &Plan, tracked: &Tracked, announced: &[Condition], down: &[lazuli_api::Service]) -> Self {
+        let (stack, record, now) = (tracked.stack(), tracked.record(), lazuli_runtime::now());
         let open = || plan.views.iter().filter(|view| !view.progress.is_finished());
         let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
         let status = StackStatus {
             observed_generation: stack.generation(),
-            conditions: conditions(stack, &plan.views, down, &entry.summary.conditions, now),
+            conditions: conditions(stack, &plan.views, down, announced, now),
             resources: Vec::new(),
             left: record.left.iter().cloned().chain(plan.left()).collect(),
             ready_items: count(open().filter(|view| view.progress.is_ready()).count()),
@@ -154,7 +230,7 @@ impl Outcome {
             status,
             resources: resources.collect(),
             ended: ended.map(|view| view.id.key()).collect(),
-            dispatch: plan.dispatch,
+            dispatch: Vec::new(),
         }
     }
 }
@@ -173,7 +249,7 @@ async fn send(
     let span = tracing::info_span!(parent: None, "dispatch", otel.kind = "producer");
     let span = trace::messaging(span, "send", &Stream::Reconcile.subjects());
     trace::set(&span, "messaging.batch.message_count", i64::try_from(dispatch.len()).unwrap_or_default());
-    let span = trace::continued(span, Some(&entry.tracked.record().traceparent));
+    let span = trace::continued(span, Some(&entry.tracked.read().record().traceparent));
     let mut storing = Vec::new();
     for (key, kind, assignment) in &dispatch {
         let id: ArmId = assignment.inputs.as_ref().map_or("", |inputs| &inputs.id).parse()?;
@@ -185,84 +261,9 @@ async fn send(
     let sequences: Vec<u64> = futures::stream::iter(storing).buffered(DISPATCH_WINDOW).try_collect().await?;
     for ((key, _, assignment), sequence) in dispatch.into_iter().zip(&sequences) {
         entry.assigned_at.insert(key, Revision(*sequence));
-        entry.tracked.assigned.insert(key, assignment);
+        entry.tracked.assign(key, assignment);
     }
     Ok(sequences.into_iter().max().unwrap_or(0))
-}
-
-/// Publishes a state event if conditions, outputs or drift have changed, and then remembers that.
-async fn announce(
-    bus: &Bus,
-    term: &Term,
-    entry: &mut Entry,
-    resources: Vec<(ItemKey, u64, ResourceStatus)>,
-) -> anyhow::Result<()> {
-    let told = resources.iter().map(|(_, _, resource)| ResourceStatus {
-        outputs: resource.outputs.clone(),
-        last_drift: resource.last_drift.clone(),
-        ..ResourceStatus::default()
-    });
-    let StackStatus { conditions, left, .. } = entry.status.clone();
-    let news = digest(
-        &StackStatus { conditions, left, resources: told.collect(), ..StackStatus::default() }
-            .encode_to_vec(),
-    );
-    if news == entry.summary.digest {
-        return Ok(());
-    }
-
-    let (mut event, mut room) = (state_event(entry), Room::new(bus, format_of(&entry.tracked)));
-    let status = event.stack.get_or_insert_default().status.get_or_insert_default();
-    status.left.truncate(MAX_STORED_LEFT);
-    room.take(status);
-    let (total, mut announced) = (resources.len(), HashMap::new());
-    for (key, digest, resource) in resources {
-        let is_known = entry.announced.get(&key) == Some(&digest);
-        let is_sent = (total <= MAX_ITEMS_IN_FULL || !is_known) && room.take(&resource);
-        announced.extend((is_known || is_sent).then_some((key, digest)));
-        status.resources.extend(is_sent.then_some(resource));
-    }
-    event.partial = status.resources.len() < total;
-
-    let uid = entry.tracked.stack().uid();
-    let events = entry.summary.events + 1;
-    let summary = SummaryRecord {
-        format_version: FORMAT_VERSION,
-        stack_uid: uid.to_owned(),
-        conditions: entry.status.conditions.clone(),
-        digest: news,
-        events,
-        state_sequence: publish(bus, term, entry, &event, &format!("{events}.{news:x}")).await?.0,
-    };
-    entry.summary_revision =
-        bus.put(Bucket::Progress, &summary_key(uid), &summary, entry.summary_revision).await?;
-    (entry.summary, entry.announced) = (summary, announced);
-    Ok(())
-}
-
-fn state_event(entry: &Entry) -> StateEvent {
-    let Stack { api_version, kind, metadata, .. } = entry.tracked.stack();
-    let (api_version, kind, metadata) = (api_version.clone(), kind.clone(), metadata.clone());
-    let stack = Stack { api_version, kind, metadata, spec: None, status: Some(entry.status.clone()) };
-    StateEvent { stack: Some(stack), ..StateEvent::default() }
-}
-
-fn format_of(stack: &Tracked) -> Format {
-    if stack.record().protobuf { Format::Protobuf } else { Format::Json }
-}
-
-async fn publish(
-    bus: &Bus,
-    term: &Term,
-    entry: &Entry,
-    event: &StateEvent,
-    id: &str,
-) -> anyhow::Result<Revision> {
-    let stack = entry.tracked.stack();
-    let message =
-        Outgoing::new(subject::state(stack.namespace(), stack.name()), format_of(&entry.tracked), event);
-    let message = message.with_id(&format!("{}.{id}", stack.uid()));
-    bus.store_after(Stream::State, message, Revision(entry.summary.state_sequence), term).await
 }
 
 async fn purge_events(

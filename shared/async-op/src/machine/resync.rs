@@ -25,6 +25,17 @@ impl Machine {
         self.next_look = Time(earliest + (moment - earliest).rem_euclid(period));
     }
 
+    /// The time of the next drift check, if nothing else is due. All else that the machine then knows
+    /// is in its assignment and its record, so it can be dropped and resumed.
+    pub fn rests_until(&self) -> Option<Time> {
+        self.due().filter(|_| self.is_quiet() && !self.is_operating())
+    }
+
+    /// For a machine that is resumed after such a rest.
+    pub fn check_at(&mut self, time: Time) {
+        self.next_look = time;
+    }
+
     /// Whether a list could stand in for the next pass.
     pub fn is_quiet(&self) -> bool {
         !self.is_hinted

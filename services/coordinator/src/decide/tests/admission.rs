@@ -90,6 +90,10 @@ fn another_stacks_protected_pool_protects_the_cluster() {
         [(SHOP.to_owned(), false), (edited("name: work,", "name: mine, protect: true,"), true)]
     {
         let blog = shop.neighbour(&text);
-        assert_eq!(admit::check_others(&shop.stack, &record, |_| vec![&blog.stack]).is_err(), is_refused);
+        assert_eq!(
+            admit::check_others(&shop.stack, &record, |_| vec![std::borrow::Cow::Borrowed(&blog.stack)])
+                .is_err(),
+            is_refused
+        );
     }
 }

@@ -92,7 +92,9 @@ fn an_id_goes_to_one_stack_and_what_another_uses_is_not_deleted() {
     assert_eq!(blog.assignment(NIC).1.inputs.as_ref().unwrap().granted_to, "prod.default.shop");
 
     // As a restarted coordinator would, and in the order least kind to the holder.
-    [&blog.stack, &shop.stack].into_iter().for_each(|stack| shop.claims.restore(stack));
+    for stack in [&blog.stack, &shop.stack] {
+        stack.assigned.iter().for_each(|(key, it)| shop.claims.restore(&stack.name(), *key, it));
+    }
     shop.claims.update(&blog.stack.name(), Some(&blog.stack));
     shop.claims.grant(&blog.stack);
     assert!(shop.dispatch().is_empty());

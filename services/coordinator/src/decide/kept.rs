@@ -1,0 +1,130 @@
+//! A stack in memory. Most are at rest, and are kept encoded, in a sixth of the room.
+
+use std::borrow::Cow;
+
+use lazuli_api::{
+    ItemKey,
+    v1::{Assignment, StackRecord, Standing},
+};
+use prost::Message;
+
+use super::Tracked;
+
+#[derive(Debug)]
+pub(crate) enum Kept {
+    Open(Box<Tracked>),
+    /// An encoded [`Packed`].
+    Packed(Vec<u8>),
+}
+
+/// Never stored. Two encodings in a row decode as one, so more can be added without unpacking.
+#[derive(Message)]
+struct Packed {
+    #[prost(message, optional, tag = "1")]
+    record: Option<StackRecord>,
+    #[prost(message, repeated, tag = "2")]
+    events: Vec<Event>,
+}
+
+#[derive(Message)]
+struct Event {
+    #[prost(fixed64, tag = "1")]
+    key: u64,
+    #[prost(message, optional, boxed, tag = "2")]
+    assignment: Option<Box<Assignment>>,
+    #[prost(message, optional, boxed, tag = "3")]
+    standing: Option<Box<Standing>>,
+    #[prost(uint64, tag = "4")]
+    sequence: u64,
+}
+
+impl Event {
+    fn assigned(key: ItemKey, assignment: Assignment) -> Self {
+        Self { key: key.0, assignment: Some(assignment.into()), ..Self::default() }
+    }
+
+    fn reported(key: ItemKey, standing: Standing, sequence: u64) -> Self {
+        Self { key: key.0, standing: Some(standing.into()), sequence, ..Self::default() }
+    }
+
+    /// Says whether it is news.
+    fn add_to(self, stack: &mut Tracked) -> bool {
+        let key = ItemKey(self.key);
+        stack.assigned.extend(self.assignment.map(|assignment| (key, *assignment)));
+        self.standing.is_none_or(|standing| stack.absorb(key, *standing, self.sequence))
+    }
+}
+
+impl Default for Kept {
+    fn default() -> Self {
+        Self::Open(Box::default())
+    }
+}
+
+impl Kept {
+    pub fn of(record: StackRecord) -> Self {
+        Self::Packed(Packed { record: Some(record), events: Vec::new() }.encode_to_vec())
+    }
+
+    pub fn read(&self) -> Cow<'_, Tracked> {
+        match self {
+            Self::Open(stack) => Cow::Borrowed(stack),
+            Self::Packed(bytes) => Cow::Owned(unpack(bytes)),
+        }
+    }
+
+    pub fn open(&mut self) -> &mut Tracked {
+        match self {
+            Self::Open(stack) => stack,
+            Self::Packed(bytes) => {
+                *self = Self::Open(Box::new(unpack(bytes)));
+                self.open()
+            }
+        }
+    }
+
+    pub fn pack(&mut self) {
+        let Self::Open(stack) = self else { return };
+        let assigned =
+            std::mem::take(&mut stack.assigned).into_iter().map(|(key, it)| Event::assigned(key, it));
+        let reported = stack.take_reports().map(|(key, (standing, at))| Event::reported(key, standing, at));
+        let packed = Packed { events: assigned.chain(reported).collect(), record: Some(stack.to_record()) };
+        *self = Self::Packed(packed.encode_to_vec());
+    }
+
+    pub fn assign(&mut self, key: ItemKey, assignment: Assignment) {
+        self.add(Event::assigned(key, assignment));
+    }
+
+    /// Says whether the report may be news.
+    pub fn absorb(&mut self, key: ItemKey, standing: Standing, sequence: u64) -> bool {
+        self.add(Event::reported(key, standing, sequence))
+    }
+
+    fn add(&mut self, event: Event) -> bool {
+        match self {
+            Self::Open(stack) => event.add_to(stack),
+            Self::Packed(bytes) => {
+                let more = Packed { record: None, events: vec![event] }.encode_to_vec();
+                // Doubling would waste up to half of all that a restart loads.
+                if bytes.capacity() - bytes.len() < more.len() {
+                    bytes.reserve_exact(more.len() + bytes.len() / 8);
+                }
+                bytes.extend(more);
+                true
+            }
+        }
+    }
+}
+
+#[expect(
+    clippy::expect_used,
+    reason = "this process has encoded the bytes, from messages that it could decode"
+)]
+fn unpack(bytes: &[u8]) -> Tracked {
+    let (Packed { record, events }, mut stack) =
+        (Packed::decode(bytes).expect("a packed stack"), Tracked::default());
+    stack.set_record(record.unwrap_or_default());
+    events.into_iter().for_each(|event| _ = event.add_to(&mut stack));
+    stack
+}

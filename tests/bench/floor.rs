@@ -1,0 +1,35 @@
+//! The least time that Azure allows. These figures are Azure's, and owe nothing to Lazuli's own graph.
+
+/// Seconds that an operation takes, and the `Retry-After` of its first answer and of each poll.
+#[derive(Clone, Copy)]
+struct Operation(f64, Option<(f64, f64)>);
+
+const VNET_CREATE: Operation = Operation(10.0, Some((3.0, 10.0)));
+const SUBNET_CREATE: Operation = Operation(2.0, Some((3.0, 10.0)));
+const CLUSTER_CREATE: Operation = Operation(295.0, None);
+const CLUSTER_DELETE: Operation = Operation(191.0, None);
+const SUBNET_DELETE: Operation = Operation(2.0, Some((10.0, 10.0)));
+const VNET_DELETE: Operation = Operation(2.0, Some((10.0, 10.0)));
+const GROUP_DELETE: Operation = Operation(68.0, Some((15.0, 15.0)));
+
+impl Operation {
+    /// When the first poll that is allowed can find it ended.
+    fn seen_after(self) -> f64 {
+        let Self(seconds, retry_after) = self;
+        retry_after.map_or(seconds, |(first, next)| first + ((seconds - first).max(0.0) / next).ceil() * next)
+    }
+}
+
+/// The group is made at once, and the pools with their cluster. The zone and its link take 120 s beside.
+pub fn example_creation() -> f64 {
+    [VNET_CREATE, SUBNET_CREATE, CLUSTER_CREATE].map(Operation::seen_after).iter().sum()
+}
+
+pub fn example_deletion() -> f64 {
+    [CLUSTER_DELETE, SUBNET_DELETE, VNET_DELETE, GROUP_DELETE].map(Operation::seen_after).iter().sum()
+}
+
+/// What a full token bucket needs to admit so many writes.
+pub fn admission(writes: usize, size: usize, refill_a_second: f64) -> f64 {
+    writes.saturating_sub(size) as f64 / refill_a_second
+}

@@ -1,0 +1,110 @@
+//! Measures Lazuli's time, ARM calls and memory against its targets, on real processes.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod floor;
+mod paced;
+mod publisher;
+mod report;
+mod responsive;
+mod scale;
+mod stacks;
+mod usage;
+
+use std::{fs, path::PathBuf, time::Duration};
+
+use clap::{Parser, ValueEnum};
+use futures::future::join_all;
+
+use crate::report::{Figure, Row};
+
+/// Between the starts of runs that go side by side, so that they do not compete for the processor.
+const STAGGER: Duration = Duration::from_secs(4);
+
+#[derive(Parser)]
+struct Arguments {
+    /// [default: all]
+    workloads: Vec<Workload>,
+    /// Each figure is the median of this many runs
+    #[arg(long, default_value = "3", value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// The larger size of the `fleet` workload; the smaller is a tenth of it
+    #[arg(long, default_value = "10000", value_parser = clap::value_parser!(u16).range(1000..))]
+    stacks: u16,
+    /// Where to write the figures of every run
+    #[arg(long, default_value = concat!(env!("CARGO_TARGET_TMPDIR"), "/bench.json"))]
+    json: PathBuf,
+    /// Cargo passes it
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Workload {
+    Example,
+    #[value(name = "nics-100")]
+    Nics100,
+    #[value(name = "nics-500")]
+    Nics500,
+    SharedZone,
+    Latency,
+    Settled,
+    Fleet,
+    Durable,
+    LargeStack,
+    Overtaking,
+}
+
+impl Workload {
+    async fn run(self, stacks: usize) -> Vec<Figure> {
+        match self {
+            Self::Example => paced::example().await,
+            Self::Nics100 => paced::nics_100().await,
+            Self::Nics500 => paced::nics_500().await,
+            Self::SharedZone => paced::shared_zone().await,
+            Self::Latency => responsive::latency().await,
+            Self::Settled => responsive::settled().await,
+            Self::Fleet => scale::fleet(stacks).await,
+            Self::Durable => scale::durable().await,
+            Self::LargeStack => scale::large_stack().await,
+            Self::Overtaking => responsive::overtaking().await,
+        }
+    }
+
+    fn mostly_waits(self) -> bool {
+        matches!(self, Self::Example | Self::Nics500 | Self::SharedZone | Self::Settled | Self::Overtaking)
+    }
+
+    async fn repeat(self, runs: u32, stacks: usize) -> Vec<Vec<Figure>> {
+        if self.mostly_waits() {
+            let staggered = async |run| {
+                tokio::time::sleep(STAGGER * run).await;
+                self.run(stacks).await
+            };
+            return join_all((0..runs).map(staggered)).await;
+        }
+        let mut all = Vec::new();
+        for _ in 0..runs {
+            all.push(self.run(stacks).await);
+        }
+        all
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let Arguments { workloads, runs, stacks, json, .. } = Arguments::parse();
+    let workloads = if workloads.is_empty() { Workload::value_variants() } else { &workloads };
+    let mut rows = Vec::new();
+    println!("{}", report::HEADER);
+    for workload in workloads {
+        let name = workload.to_possible_value().unwrap();
+        for row in Row::medians(name.get_name(), &workload.repeat(runs, stacks.into()).await) {
+            println!("{row}");
+            rows.push(row);
+        }
+        fs::write(&json, serde_json::to_string_pretty(&rows).unwrap()).unwrap();
+    }
+    let missed = rows.iter().filter(|row| row.is_met == Some(false)).count();
+    println!("\nTargets missed: {missed}. Every run's figures are in {}", json.display());
+}

@@ -1,0 +1,135 @@
+//! Workloads that only Lazuli's own speed limits: ARM is instant and unthrottled.
+
+use futures::StreamExt;
+use lazuli_tests::{COORDINATOR, SERVICES, Setup, System};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use crate::{
+    publisher::converge,
+    report::{Figure, figure},
+    stacks::{nics, tenant},
+    usage::Usage,
+};
+
+const INSTANT: Setup = Setup::simulating(&["--time-scale", "0"]);
+const SUBSCRIPTIONS: usize = 100;
+const ITEMS_A_STACK: usize = 10;
+
+struct Fleet {
+    system: System,
+    seconds: f64,
+    items: f64,
+    ours: Usage,
+    nats: Usage,
+}
+
+impl Fleet {
+    async fn create(setup: Setup<'_>, stacks: usize) -> Self {
+        let system = System::on(setup, &SERVICES).await;
+        let manifests: Vec<Value> = (0..stacks).map(|number| tenant(number, SUBSCRIPTIONS)).collect();
+        let seconds = converge(&system, &manifests, 1).await;
+        // Each zone has an SOA record too.
+        assert_eq!(system.azure.resource_count().await, (stacks * (ITEMS_A_STACK + 1)) as u64);
+        let (ours, nats) = (Usage::of_services(&system), Usage::of(system.nats.process_ids()));
+        Self { system, seconds, items: (stacks * ITEMS_A_STACK) as f64, ours, nats }
+    }
+
+    fn rate(&self) -> Figure {
+        figure(format!("Items a second, {} items", self.items), self.items / self.seconds)
+    }
+
+    fn cpu(&self, whose: &str, usage: Usage) -> Figure {
+        figure(format!("CPU ms an item: {whose}"), 1000.0 * usage.cpu_seconds / self.items)
+    }
+
+    /// From starting NATS and the services until a stack in each subscription has taken a change.
+    async fn restart(&mut self) -> f64 {
+        for program in SERVICES {
+            self.system.stop(program).await;
+        }
+        self.system.nats.stop().await;
+        let began = Instant::now();
+        self.system.nats.resume().await;
+        self.system.launch(&SERVICES);
+        let changed = |number| {
+            let mut manifest = tenant(number, SUBSCRIPTIONS);
+            manifest["spec"]["tags"] = json!({"env": "restarted"});
+            manifest
+        };
+        converge(&self.system, &(0..SUBSCRIPTIONS).map(changed).collect::<Vec<_>>(), 2).await;
+        began.elapsed().as_secs_f64()
+    }
+}
+
+pub async fn fleet(stacks: usize) -> Vec<Figure> {
+    let small = Fleet::create(INSTANT, stacks / 10).await;
+    let (small_rate, small_seconds, small_peak) = (small.rate(), small.seconds, small.ours.peak_mib);
+    small.system.finish().await;
+    let mut large = Fleet::create(INSTANT, stacks).await;
+    let coordinator = Usage::of([large.system.service(COORDINATOR).id()]);
+    let simulator = Usage::of([large.system.azure.process.id()]);
+    let restart = large.restart().await;
+    let figures = vec![
+        small_rate.at_least(1000.0),
+        large.rate().at_least(1000.0),
+        figure("Ten times the work: multiple of the time", large.seconds / small_seconds).at_most(12.0),
+        figure("Ten times the work: multiple of the memory", large.ours.peak_mib / small_peak).at_most(12.0),
+        figure(format!("The five services' peak, {} items, MiB", large.items), large.ours.peak_mib)
+            .at_most(400.0),
+        figure("Of that, the coordinator", coordinator.peak_mib),
+        figure("NATS's peak, MiB", large.nats.peak_mib),
+        large.cpu("the five services", large.ours),
+        large.cpu("of that, the coordinator", coordinator),
+        large.cpu("NATS", large.nats),
+        large.cpu("the simulator", simulator),
+        figure("Seconds from a full restart to serving", restart).at_most(10.0),
+        figure("The five services' peak in that restart, MiB", Usage::of_services(&large.system).peak_mib)
+            .at_most(400.0),
+    ];
+    large.system.finish().await;
+    figures
+}
+
+/// As the chart runs NATS: three replicas, each of which syncs every write to its disk.
+pub async fn durable() -> Vec<Figure> {
+    let setup = Setup { nats_servers: 3, nats_config: "jetstream { sync_interval: always }", ..INSTANT };
+    let fleet = Fleet::create(setup, 1000).await;
+    let figures = vec![
+        fleet.rate(),
+        fleet.cpu("the three NATS servers", fleet.nats),
+        figure("The three NATS servers' peak, MiB", fleet.nats.peak_mib),
+    ];
+    fleet.system.finish().await;
+    figures
+}
+
+pub async fn large_stack() -> Vec<Figure> {
+    let (small, large) = (one_stack(200).await, one_stack(2000).await);
+    vec![
+        figure("Seconds to Ready, 2,000 items", large.0),
+        figure("As a multiple of the time for 200", large.0 / small.0).at_most(12.0),
+        figure("MiB written to NATS, 2,000 items", large.1 / f64::from(1 << 20)),
+        figure("As a multiple of the bytes for 200", large.1 / small.1).at_most(12.0),
+    ]
+}
+
+/// The seconds to Ready, and the bytes of all that is stored meanwhile.
+async fn one_stack(items: usize) -> (f64, f64) {
+    let system = System::on(INSTANT, &SERVICES).await;
+    // So that neither size pays for tokens and connections.
+    converge(&system, &[nics("first", 1)], 1).await;
+    let mut streams = Vec::new();
+    for subjects in ["$KV.>", "lazuli.reconcile.>", "lazuli.status.>", "lazuli.state.>"] {
+        streams.push(system.nats.client().subscribe(subjects).await.unwrap());
+    }
+    let seconds = converge(&system, &[nics("shop", items - 3)], 1).await;
+    assert_eq!(system.azure.resource_count().await, items as u64 + 4);
+    let mut bytes = 0;
+    for mut stream in streams {
+        stream.drain().await.unwrap();
+        bytes += stream.map(|message| message.length).collect::<Vec<_>>().await.iter().sum::<usize>();
+    }
+    system.finish().await;
+    (seconds, bytes as f64)
+}
