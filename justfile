@@ -59,3 +59,7 @@ bench *arguments:
 # Measure how many requests a second the simulator serves
 bench-sim:
     cargo bench --workspace --bench speed
+
+# Measure Lazuli beside OpenTofu, CAPZ and a bare script, in about 20 minutes; see --help
+bench-peers *flags:
+    tests/peers/run {{ flags }}
