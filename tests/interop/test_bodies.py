@@ -95,6 +95,12 @@ def test_an_update_declares_what_it_changes_adds_and_leaves_out():
     assert changes(old, new) == {"gone": None, "added": None, "list": [{"n": 2}, {"name": "b"}]}
 
 
+def test_a_nic_that_has_joined_a_subnet_meanwhile_is_not_declared():
+    old = {"addressPrefix": "10.0.0.0/24"}
+    assert changes(old, old | {"ipConfigurations": [{"id": "x"}]}) == {}
+    assert changes({}, {"ipConfigurations": []}) == {"ipConfigurations": []}
+
+
 def test_an_identity_of_another_type_is_declared_whole():
     old = {"type": "SystemAssigned", "principalId": "p", "tenantId": "t"}
     new = {"type": "UserAssigned", "principalId": "p"}

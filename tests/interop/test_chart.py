@@ -3,7 +3,6 @@
 import json
 import re
 from collections import Counter
-from urllib.parse import parse_qs
 
 import pytest
 
@@ -313,12 +312,12 @@ def test_the_chart_runs_and_a_rolling_restart_loses_nothing(kube, simulator, tmp
     assert {each["phase"] for each in after["status"]["resources"]} == {"Ready"}
     logs = {log.parent.name: log.read_text() for log in tmp_path.glob("lazuli-*/log")}
     assert len(logs) == 23
-    signatures = {parse_qs(each["query"]).get("s", [""])[0] for each in simulator.requests() if each["poll"]}
     passwords = release.data("Secret", "lazuli-nats-auth") | release.data("Secret", "lazuli-webhook")
-    assert any(signatures)
+    assert any(each["poll"] for each in simulator.requests())
     for pod, log in logs.items():
         assert not re.search("permissions violation|user may not", log, re.IGNORECASE), pod
-        for hidden in filter(None, [*signatures, *passwords.values(), FEDERATED_TOKEN]):
+        # `s` is a poll URL's signature.
+        for hidden in ["&s=", *passwords.values(), FEDERATED_TOKEN]:
             assert hidden[:16] not in log, pod
         if not pod.startswith("lazuli-nats"):
             assert all(json.loads(line)["level"] for line in log.splitlines()), pod

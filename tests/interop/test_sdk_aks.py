@@ -45,8 +45,8 @@ def test_cluster_life_cycle(sdk, cluster):
     clusters.begin_delete(*CLUSTER).result()
     with pytest.raises(ResourceNotFoundError) as caught:
         clusters.get(*CLUSTER)
-    # Just after a deletion it is AKS that answers, and not the gateway.
-    assert caught.value.error.code == "NotFound"
+    # AKS answers just after a deletion, and the gateway a moment later.
+    assert caught.value.error.code in ("NotFound", "ResourceNotFound")
 
 
 @pytest.mark.usefixtures("cluster")

@@ -75,9 +75,10 @@ async fn work_spreads_and_operations_move_on_after_sigterm_and_kill_9() {
 
 #[tokio::test]
 async fn frozen_replicas_that_wake_write_nothing() {
-    let mut system = System::with(&[NETWORK]).await;
+    let mut system = System::with(&[]).await;
     let proxy = system.proxy().await;
     let mut sleepers = [COORDINATOR, NIC].map(|program| system.replica(program, &proxy));
+    system.run(&[NETWORK]).await;
     apply_everywhere(&system, 1).await;
     all_end_ready(&system, 1).await;
 

@@ -39,6 +39,9 @@ def changes(old: Any, new: Any) -> Any:
         # An identity of another type echoes nothing of the old one, so all of it is declared.
         if {old.get("type"), new.get("type")} == {"SystemAssigned", "UserAssigned"}:
             return new
+        # Azure lists a subnet's users, and a NIC may have come or gone between `old` and Lazuli's read.
+        if {"addressPrefix", "addressPrefixes"} & old.keys():
+            old, new = ({k: v for k, v in it.items() if k != "ipConfigurations"} for it in (old, new))
         # Lazuli never sends a provisioningState back, which clears nothing.
         left_out = {key: None for key in old if key not in new and key != "provisioningState"}
         differing = {

@@ -109,6 +109,8 @@ pub struct Machine {
     /// A `Location` that replaces the stored one, which stays valid.
     newer_location: Option<String>,
     unreadable_polls: u32,
+    /// Until then, a read that shows no sign of an inherited intent does not prove it unsent.
+    may_lag_until: Time,
     /// The write that the next read will most likely call for.
     expected: Option<WriteKind>,
     /// The phase that a successful description ends in.
@@ -140,6 +142,7 @@ impl Machine {
             next_look: now,
             newer_location: None,
             unreadable_polls: 0,
+            may_lag_until: Time(0),
             expected: None,
             settling: Phase::Ready,
         };

@@ -19,6 +19,8 @@ use crate::{
 const MAX_UNREADABLE_POLLS: u32 = 6;
 /// An operation that fails this often in a row will not mend by being repeated quickly.
 const MAX_QUICK_RETRIES: u32 = 3;
+/// How long an inherited intent is given to show in reads: as long as a takeover within 10 s allows.
+const INTENT_LAG: Duration = Duration::from_secs(8);
 
 impl Machine {
     /// Notes the intent, which the caller stores before it sends the write.
@@ -68,8 +70,12 @@ impl Machine {
     pub(super) fn resume_operation(&mut self, now: Time) {
         let Some(operation) = &mut self.record.operation else { return };
         self.next_look = now + milliseconds(operation.retry_after).unwrap_or_default();
-        if operation.handle.as_ref().is_none_or(|handle| handle.target.is_none()) {
-            operation.unanswered = true;
+        let has_no_handle = operation.handle.as_ref().is_none_or(|handle| handle.target.is_none());
+        operation.unanswered |= has_no_handle;
+        if operation.unanswered {
+            self.may_lag_until = Time(operation.started_at) + INTENT_LAG;
+        }
+        if has_no_handle {
             self.lose_handle();
         }
     }
@@ -219,7 +225,7 @@ impl Machine {
         let looks_untouched = found.resource.as_ref().is_some_and(|it| revision(it) == operation.revision);
         match found.resource.as_ref().map(State::of) {
             // The read may lag, and a zone or link shows no sign of any operation until it ends.
-            Some(_) if looks_untouched && may_be_hidden && age < DOUBT => {
+            Some(_) if looks_untouched && (may_be_hidden && age < DOUBT || now < self.may_lag_until) => {
                 return Some(self.keep_waiting(None, now));
             }
             Some(State::Running(_)) if !(is_in_the_way && age >= self.item.deadline()) => {

@@ -3,6 +3,7 @@
 mod admission;
 mod conditions;
 mod ordering;
+mod packing;
 
 use lazuli_api::{
     ItemKey, Time, check, read_manifests,

@@ -28,6 +28,24 @@ fn a_zone_that_looks_untouched_is_not_written_again_while_the_write_may_run() {
 }
 
 #[test]
+fn an_inherited_intent_is_not_sent_again_on_a_read_that_may_lag() {
+    let changes: [fn(&mut Bench); 2] = [|bench| bench.resize(2), |bench| bench.remove(Goal::Delete)];
+    for change in changes {
+        let mut bench = Bench::ready(NIC);
+        let old = bench.ours(1, "Succeeded");
+        change(&mut bench);
+        assert!(is_write(&bench.read(Some(old.clone()))));
+        let sent = bench.now;
+        for _ in 0..2 {
+            bench.restart(bench.machine.record());
+            assert!(!is_write(&bench.read(Some(old.clone()))));
+        }
+        assert!((0..40).any(|_| is_write(&bench.read(Some(old.clone())))));
+        assert!((seconds(8)..seconds(10)).contains(&bench.now.since(sent)));
+    }
+}
+
+#[test]
 fn what_a_failed_create_has_left_is_deleted_though_the_first_read_misses_it() {
     let mut bench = Bench::creating(NIC);
     bench.poll(Ok(status("Failed")));
