@@ -68,6 +68,8 @@ pub async fn fleet(stacks: usize) -> Vec<Figure> {
     small.system.finish().await;
     let mut large = Fleet::create(INSTANT, stacks).await;
     let coordinator = Usage::of([large.system.service(COORDINATOR).id()]);
+    let workers = SERVICES.iter().filter(|program| **program != COORDINATOR);
+    let largest = workers.map(|it| Usage::of([large.system.service(it).id()]).peak_mib).fold(0.0, f64::max);
     let simulator = Usage::of([large.system.azure.process.id()]);
     let restart = large.restart().await;
     let figures = vec![
@@ -78,6 +80,7 @@ pub async fn fleet(stacks: usize) -> Vec<Figure> {
         figure(format!("The five services' peak, {} items, MiB", large.items), large.ours.peak_mib)
             .at_most(400.0),
         figure("Of that, the coordinator", coordinator.peak_mib),
+        figure("Of that, the largest other service", largest),
         figure("NATS's peak, MiB", large.nats.peak_mib),
         large.cpu("the five services", large.ours),
         large.cpu("of that, the coordinator", coordinator),

@@ -16,7 +16,7 @@ use tracing::Instrument;
 use crate::{
     Action, Event, Found, InvalidItem, Item, Machine, ResourceService, Siblings,
     listing::Listed,
-    perform,
+    perform::perform_in_crowd,
     telemetry::{Marks, Observer, Origin},
 };
 
@@ -244,6 +244,7 @@ impl<H: Host> Driver<'_, H> {
     async fn pass(&mut self) -> Result<(), H::Error> {
         self.host.may_write()?;
         let (mut action, mut _turn, before) = (self.machine.wake(), None, Marks::of(&self.machine));
+        let mut was_poll = false;
         loop {
             let mut arm = self.arm();
             if let Action::Write(write) = &action {
@@ -266,8 +267,10 @@ impl<H: Host> Driver<'_, H> {
             // A drift check may queue for long behind users' changes, and one may come for this item.
             let is_check = self.machine.is_settled() && matches!(action, Action::Observe { .. });
             let (service, is_write) = (self.host.service(), matches!(action, Action::Write(_)));
-            let performing =
-                AssertUnwindSafe(perform(&arm, service.as_ref(), &self.machine, action)).catch_unwind();
+            let follows_poll = std::mem::replace(&mut was_poll, matches!(action, Action::Poll(_)));
+            let viewer = self.host.siblings().filter(|_| follows_poll).map(|siblings| siblings.viewer());
+            let performing = perform_in_crowd(&arm, service.as_ref(), &self.machine, action, viewer);
+            let performing = AssertUnwindSafe(performing).catch_unwind();
             let outcome = {
                 let mut performing = pin!(performing);
                 if is_check {

@@ -13,6 +13,7 @@ mod machine;
 mod marks;
 mod perform;
 mod preview;
+mod read_back;
 mod resource;
 pub mod survey;
 mod telemetry;

@@ -12,12 +12,12 @@ use lazuli_api::{ArmId, ItemKey};
 use lazuli_arm::{Arm, ErrorClass, Target};
 use serde_json::Value;
 
-use crate::Item;
+use crate::{Item, read_back::ReadBacks};
 
 /// For this long a list answers for the items that wake beside the one that asked.
 const KEPT_FOR: Duration = Duration::from_secs(2);
 /// Azure's shortest pages. A list is worth it while it takes fewer pages than we have items in it.
-const PAGE: usize = 100;
+pub(crate) const PAGE: usize = 100;
 /// Below this many entries, dead ones are not worth a sweep.
 const MIN_SWEEP: usize = 1024;
 
@@ -32,7 +32,13 @@ struct Table {
 
 /// Each item of ours in the list holds one reference.
 #[derive(Default)]
-pub struct Siblings(Arc<tokio::sync::Mutex<State>>);
+pub struct Siblings(Arc<Lists>);
+
+#[derive(Default)]
+struct Lists {
+    for_drift: tokio::sync::Mutex<State>,
+    read_backs: ReadBacks,
+}
 
 #[derive(Default)]
 struct State {
@@ -64,31 +70,39 @@ impl Listings {
 
 /// A way to the list that does not count as one more item.
 pub(crate) struct Viewer {
-    state: Arc<tokio::sync::Mutex<State>>,
+    lists: Arc<Lists>,
     items: usize,
 }
 
 impl Siblings {
     pub(crate) fn viewer(self: &Arc<Self>) -> Viewer {
-        Viewer { state: self.0.clone(), items: Arc::strong_count(self) }
+        Viewer { lists: self.0.clone(), items: Arc::strong_count(self) }
     }
 }
 
+pub(crate) fn by_key(entries: Vec<Value>) -> HashMap<ItemKey, Value> {
+    let keyed = |entry: Value| Some((entry["id"].as_str()?.parse::<ArmId>().ok()?.key(), entry));
+    entries.into_iter().filter_map(keyed).collect()
+}
+
 impl Viewer {
+    pub async fn read_back(&self, arm: &Arm, id: &ArmId) -> Option<Value> {
+        self.lists.read_backs.entry(arm, id, self.items).await
+    }
+
     pub async fn look_up(&self, arm: &Arm, id: &ArmId, resync: Duration) -> Listed {
-        let mut state = self.state.lock().await;
+        let mut state = self.lists.for_drift.lock().await;
         if state.fresh.is_none() {
             if self.items <= 1 + state.pages.max(1) {
                 return Listed::Unknown;
             }
             let listed = arm.list(Target::Siblings(id)).await.map_err(|error| error.class());
             state.pages = listed.as_ref().map_or(state.pages, |entries| entries.len().div_ceil(PAGE));
-            let keyed = |entry: Value| Some((entry["id"].as_str()?.parse::<ArmId>().ok()?.key(), entry));
-            state.fresh = Some(listed.map(|entries| entries.into_iter().filter_map(keyed).collect()));
-            let expiring = self.state.clone();
+            state.fresh = Some(listed.map(by_key));
+            let expiring = self.lists.clone();
             tokio::spawn(async move {
                 tokio::time::sleep(KEPT_FOR.min(resync / 2)).await;
-                expiring.lock().await.fresh = None;
+                expiring.for_drift.lock().await.fresh = None;
             });
         }
         match &state.fresh {

@@ -4,7 +4,7 @@ use lazuli_api::ArmId;
 use lazuli_arm::{Arm, Target, api_version};
 use serde_json::Value;
 
-use crate::{Action, Event, Failure, Found, Item, Machine, Observation, ResourceService, Write};
+use crate::{Action, Event, Failure, Found, Item, Machine, Observation, ResourceService, Write, listing::Viewer};
 
 /// Enough to name a few contents; a full group need not be read entry by entry.
 const CONFIRMED_CONTENTS: usize = 4;
@@ -32,6 +32,36 @@ pub async fn perform(
             Event::Written(arm.delete(&item.id, &precondition).await)
         }
     })
+}
+
+/// As [`perform`], but a read that follows a poll is shared with the `siblings` where that saves calls.
+pub(crate) async fn perform_in_crowd(
+    arm: &Arm,
+    service: &dyn ResourceService,
+    machine: &Machine,
+    action: Action,
+    siblings: Option<Viewer>,
+) -> Option<Event> {
+    if let (Action::Observe { shown: None }, Some(siblings)) = (&action, siblings)
+        && machine.may_read_back_from_list()
+        && let Some(observation) = Box::pin(observe_in_list(arm, service, machine, siblings)).await
+    {
+        return Some(Event::Observed(Ok(observation)));
+    }
+    perform(arm, service, machine, action).await
+}
+
+/// A list only confirms: `None` for whatever it leaves in doubt.
+async fn observe_in_list(
+    arm: &Arm,
+    service: &dyn ResourceService,
+    machine: &Machine,
+    siblings: Viewer,
+) -> Option<Box<Observation>> {
+    let entry = siblings.read_back(arm, &machine.item().id).await?;
+    let mut observation = observe(arm, service, machine, Some(entry)).await.ok()?;
+    observation.shown = false;
+    machine.is_content_with(&observation.found, observation.declaration.as_ref()?).then_some(observation)
 }
 
 async fn observe(

@@ -19,6 +19,9 @@ pub use logs::LogFormat;
 pub use telemetry::Telemetry;
 pub use tokio_util::sync::CancellationToken;
 
+/// Two far outrun ARM's limits. One for each core would make memory depend on the node's size.
+const THREADS: usize = 2;
+
 /// The settings that every service has.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct RuntimeSettings {
@@ -69,7 +72,10 @@ pub fn run(
 ) -> ExitCode {
     let serve = || {
         let _telemetry = Telemetry::start(program, settings, "info")?;
-        tokio::runtime::Runtime::new()?.block_on(async { service(Context::start(settings).await?).await })
+        // The TLS library gathers entropy for 50 ms on its first use, which no request should wait for.
+        std::thread::spawn(|| rustls::crypto::aws_lc_rs::default_provider().secure_random.fill(&mut [0]));
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(THREADS).enable_all().build()?;
+        runtime.block_on(async { service(Context::start(settings).await?).await })
     };
     match serve() {
         Ok(()) => ExitCode::SUCCESS,

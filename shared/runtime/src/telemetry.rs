@@ -1,6 +1,6 @@
 //! Sets up logs, and spans by OTLP when `OTEL_*` names a collector.
 
-use std::{env, time::Duration};
+use std::{env, sync::atomic::Ordering, time::Duration};
 
 use anyhow::Context as _;
 use opentelemetry::trace::TracerProvider as _;
@@ -53,6 +53,7 @@ fn provider(program: &'static str) -> anyhow::Result<SdkTracerProvider> {
     if endpoint.is_none() || disabled {
         return Ok(builder.build());
     }
+    trace::IS_EXPORTED.store(true, Ordering::Relaxed);
     let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build();
     Ok(builder.with_batch_exporter(exporter.context("cannot export spans as OTEL_* asks")?).build())
 }

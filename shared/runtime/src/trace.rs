@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::OnceLock,
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, SystemTime},
 };
 
@@ -24,15 +27,19 @@ pub const HEADER: &str = "traceparent";
 /// The part of the traces that no request is behind that is kept.
 pub(crate) static BACKGROUND_RATIO: OnceLock<f64> = OnceLock::new();
 
+/// Whether spans go anywhere. If not, only their ids matter.
+pub(crate) static IS_EXPORTED: AtomicBool = AtomicBool::new(false);
+
 /// The `traceparent` that makes the current span the parent; `None` outside any span.
 pub fn current() -> Option<String> {
     of(&Span::current())
 }
 
 pub fn of(span: &Span) -> Option<String> {
-    let mut carrier = HashMap::new();
-    TraceContextPropagator::new().inject_context(&span.context(), &mut carrier);
-    carrier.remove(HEADER)
+    let context = span.context();
+    let ids = context.span().span_context().clone();
+    let flags = ids.trace_flags() & TraceFlags::SAMPLED;
+    ids.is_valid().then(|| format!("00-{}-{}-{flags:02x}", ids.trace_id(), ids.span_id()))
 }
 
 fn parse(traceparent: Option<&str>) -> Context {
@@ -62,7 +69,9 @@ pub fn background(span: Span) -> Span {
 
 /// For the exported span alone: a field would be in every log line too.
 pub fn set(span: &Span, key: &'static str, value: impl Into<Value>) {
-    span.set_attribute(key, value);
+    if IS_EXPORTED.load(Ordering::Relaxed) {
+        span.set_attribute(key, value);
+    }
 }
 
 pub fn fail(span: &Span, code: &str) {
@@ -91,6 +100,9 @@ pub struct Past<'a> {
 
 impl Past<'_> {
     pub fn export(self, traceparent: Option<&str>) {
+        if !IS_EXPORTED.load(Ordering::Relaxed) {
+            return;
+        }
         let at = |time: Time| SystemTime::UNIX_EPOCH + Duration::from_millis(time.0.unsigned_abs());
         let tracer = opentelemetry::global::tracer("lazuli");
         let attributes = self.attributes.map(|(key, value)| KeyValue::new(key, value.to_owned()));

@@ -1,4 +1,4 @@
-//! A stack in memory. Most are at rest, and are kept encoded, in a sixth of the room.
+//! A stack in memory. Most are at rest, and are kept encoded and compressed.
 
 use std::borrow::Cow;
 
@@ -10,11 +10,21 @@ use prost::Message;
 
 use super::Tracked;
 
+/// Below this, added bytes are not worth compressing all again.
+const MIN_TAIL: usize = 2048;
+
 #[derive(Debug)]
 pub(crate) enum Kept {
     Open(Box<Tracked>),
-    /// An encoded [`Packed`].
-    Packed(Vec<u8>),
+    Packed(Squeezed),
+}
+
+/// An encoded [`Packed`]. A stack's items share most of their text, so it compresses well.
+#[derive(Debug)]
+pub(crate) struct Squeezed {
+    compressed: Box<[u8]>,
+    /// What has been added since.
+    tail: Vec<u8>,
 }
 
 /// Never stored. Two encodings in a row decode as one, so more can be added without unpacking.
@@ -63,7 +73,7 @@ impl Default for Kept {
 
 impl Kept {
     pub fn of(record: StackRecord) -> Self {
-        Self::Packed(Packed { record: Some(record), events: Vec::new() }.encode_to_vec())
+        Self::Packed(Squeezed::of(&Packed { record: Some(record), events: Vec::new() }.encode_to_vec()))
     }
 
     pub fn read(&self) -> Cow<'_, Tracked> {
@@ -89,7 +99,7 @@ impl Kept {
             std::mem::take(&mut stack.assigned).into_iter().map(|(key, it)| Event::assigned(key, it));
         let reported = stack.take_reports().map(|(key, (standing, at))| Event::reported(key, standing, at));
         let packed = Packed { events: assigned.chain(reported).collect(), record: Some(stack.to_record()) };
-        *self = Self::Packed(packed.encode_to_vec());
+        *self = Self::Packed(Squeezed::of(&packed.encode_to_vec()));
     }
 
     pub fn assign(&mut self, key: ItemKey, assignment: Assignment) {
@@ -105,25 +115,38 @@ impl Kept {
         match self {
             Self::Open(stack) => event.add_to(stack),
             Self::Packed(bytes) => {
-                let more = Packed { record: None, events: vec![event] }.encode_to_vec();
-                // Doubling would waste up to half of all that a restart loads.
-                if bytes.capacity() - bytes.len() < more.len() {
-                    bytes.reserve_exact(more.len() + bytes.len() / 8);
-                }
-                bytes.extend(more);
+                bytes.extend(&Packed { record: None, events: vec![event] }.encode_to_vec());
                 true
             }
         }
     }
 }
 
-#[expect(
-    clippy::expect_used,
-    reason = "this process has encoded the bytes, from messages that it could decode"
-)]
-fn unpack(bytes: &[u8]) -> Tracked {
+impl Squeezed {
+    fn of(bytes: &[u8]) -> Self {
+        Self { compressed: lz4_flex::compress_prepend_size(bytes)[..].into(), tail: Vec::new() }
+    }
+
+    fn extend(&mut self, more: &[u8]) {
+        self.tail.reserve_exact(more.len());
+        self.tail.extend(more);
+        if self.tail.len() > MIN_TAIL.max(self.compressed.len()) {
+            *self = Self::of(&self.whole());
+        }
+    }
+
+    #[expect(clippy::expect_used, reason = "this process has compressed the bytes")]
+    fn whole(&self) -> Vec<u8> {
+        let mut bytes = lz4_flex::decompress_size_prepended(&self.compressed).expect("a packed stack");
+        bytes.extend(&self.tail);
+        bytes
+    }
+}
+
+#[expect(clippy::expect_used, reason = "this process has encoded the bytes, within the limits on nesting")]
+fn unpack(bytes: &Squeezed) -> Tracked {
     let (Packed { record, events }, mut stack) =
-        (Packed::decode(bytes).expect("a packed stack"), Tracked::default());
+        (Packed::decode(&bytes.whole()[..]).expect("a packed stack"), Tracked::default());
     stack.set_record(record.unwrap_or_default());
     events.into_iter().for_each(|event| _ = event.add_to(&mut stack));
     stack

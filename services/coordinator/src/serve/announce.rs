@@ -74,7 +74,8 @@ pub(super) async fn announce(
     };
     entry.summary_revision =
         bus.put(Bucket::Progress, &summary_key(uid), &summary, entry.summary_revision).await?;
-    (entry.summary, entry.announced) = (summary, announced);
+    entry.summary = SummaryRecord { conditions: Vec::new(), ..summary };
+    entry.announced = if total > MAX_ITEMS_IN_FULL { announced } else { HashMap::new() };
     Ok(())
 }
 

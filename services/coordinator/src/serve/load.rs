@@ -100,6 +100,7 @@ impl Coordinator {
             };
             // Without it, only transition times are lost.
             entry.summary = decode_stored::<SummaryRecord>(&stored.payload).unwrap_or_default();
+            entry.status.conditions = std::mem::take(&mut entry.summary.conditions);
             entry.summary_revision = Revision(stored.sequence);
             None
         };

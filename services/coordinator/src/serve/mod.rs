@@ -80,11 +80,12 @@ struct Entry {
     revision: Revision,
     /// Of each item's reconcile event, which the next one must name.
     assigned_at: HashMap<ItemKey, Revision>,
+    /// Without its conditions, which are those of `status`.
     summary: SummaryRecord,
     summary_revision: Revision,
     /// As of the last plan, without its resources.
     status: StackStatus,
-    /// A digest of each item as last announced.
+    /// A digest of each item as last announced, in a stack too large to be announced in full.
     announced: HashMap<ItemKey, u64>,
     tally: metrics::Tally,
 }

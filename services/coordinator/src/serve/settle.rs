@@ -72,7 +72,7 @@ impl Coordinator {
             let stack = entry.tracked.read();
             self.claims.grant(&stack);
             let plan = plan(&stack, &self.claims);
-            let announced = Outcome::of(&plan, &stack, &entry.summary.conditions, &self.down);
+            let announced = Outcome::of(&plan, &stack, &entry.status.conditions, &self.down);
             let dispatch = plan.with_held_again(&stack);
             // Most stacks are just as the last term has announced them, and need no other fold.
             if dispatch.is_empty() && stack.is_plain() && announced.is_told_by(&entry.summary) {
@@ -107,7 +107,7 @@ impl Coordinator {
         }
         self.claims.grant(stack);
         let plan = plan(stack, &self.claims);
-        let outcome = Outcome::of(&plan, stack, &entry.summary.conditions, &self.down);
+        let outcome = Outcome::of(&plan, stack, &entry.status.conditions, &self.down);
         let outcome = Outcome { dispatch: plan.dispatch, ..outcome };
         let is_gone = stack.stack().is_deleting() && outcome.resources.is_empty();
         Fold { name, entry, span, strays, outcome, is_gone }

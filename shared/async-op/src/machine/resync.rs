@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lazuli_api::{Mark, Time, v1::Agreement};
+use lazuli_api::{Kind, Mark, Time, v1::Agreement};
 
 use super::Machine;
 use crate::{
@@ -42,6 +42,23 @@ impl Machine {
             && self.is_settled()
             && self.standing.agreement() == Agreement::Same
             && self.standing.last_error.is_none()
+    }
+
+    /// Whether the read that follows a finished write may come from a list. Private DNS allows few
+    /// lists, and a child is read with its parent.
+    pub fn may_read_back_from_list(&self) -> bool {
+        matches!(self.item.kind, Kind::NetworkInterface | Kind::VirtualNetwork)
+            && !self.is_removing()
+            && !self.is_operating()
+    }
+
+    /// Whether this resource is ours and as declared, so that no write can follow from it.
+    pub fn is_content_with(&self, found: &Found, declaration: &Declaration) -> bool {
+        found.resource.as_ref().is_some_and(|resource| {
+            State::of(resource) == State::Succeeded
+                && self.mark(found) == Mark::Ours
+                && declaration.differences(resource, &self.record.declared).is_empty()
+        })
     }
 
     /// Whether a pass over this resource would change nothing.
