@@ -34,16 +34,16 @@ impl ArmId {
     }
 
     pub fn group(subscription: &str, name: &str) -> Self {
-        Self::new(format!("/subscriptions/{subscription}/resourceGroups/{name}"))
+        Self::new(["/subscriptions", subscription, "resourceGroups", name].join("/"))
     }
 
     /// A resource in this group; `resource_type` is such as `Microsoft.Network/virtualNetworks`.
     pub fn resource(&self, resource_type: &str, name: &str) -> Self {
-        Self::new(format!("{self}/providers/{resource_type}/{name}"))
+        Self::new([self.as_str(), "providers", resource_type, name].join("/"))
     }
 
     pub fn child(&self, collection: &str, name: &str) -> Self {
-        Self::new(format!("{self}/{collection}/{name}"))
+        Self::new([self.as_str(), collection, name].join("/"))
     }
 
     pub fn as_str(&self) -> &str {
@@ -85,7 +85,8 @@ impl ArmId {
             5..=8 => 4,
             count => count - 2,
         };
-        Some(Self::new(self.segments().take(kept).flat_map(|segment| ["/", segment]).collect()))
+        let (end, _) = self.text.match_indices('/').nth(kept)?;
+        Some(Self::new(self.text[..end].to_owned()))
     }
 
     /// This id, then each id above it, ending with the group.

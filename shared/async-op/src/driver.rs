@@ -22,7 +22,7 @@ use crate::{
 
 /// A wait for a lock or a budget is reported once it has lasted this long.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
-/// A write is reported by itself once ARM has taken this long to answer it.
+/// A write, or its operation, is reported by itself once ARM has taken this long over it.
 const QUIET_WRITE: Duration = Duration::from_millis(250);
 /// A write that has to wait longer for its budget is decided again from a new read.
 const READ_FRESH_FOR: Duration = Duration::from_millis(500);
@@ -258,15 +258,16 @@ impl<H: Host> Driver<'_, H> {
                 _turn = None;
                 _turn = Some(self.host.turn().await);
                 self.store().await?;
-                // Until it hears of this version, the coordinator assumes that it is being written.
-                if self.reported.is_some_and(|last| last.version == self.machine.standing().version) {
+                if self.has_reported_version() {
                     self.save().await?;
                 }
                 self.host.may_write()?;
             }
             // A drift check may queue for long behind users' changes, and one may come for this item.
             let is_check = self.machine.is_settled() && matches!(action, Action::Observe { .. });
-            let (service, is_write) = (self.host.service(), matches!(action, Action::Write(_)));
+            let is_unreported_poll = matches!(action, Action::Poll(_)) && !self.has_reported_version();
+            let (service, is_news) =
+                (self.host.service(), is_unreported_poll || matches!(action, Action::Write(_)));
             let follows_poll = std::mem::replace(&mut was_poll, matches!(action, Action::Poll(_)));
             let viewer = self.host.siblings().filter(|_| follows_poll).map(|siblings| siblings.viewer());
             let performing = perform_in_crowd(&arm, service.as_ref(), &self.machine, action, viewer);
@@ -275,7 +276,7 @@ impl<H: Host> Driver<'_, H> {
                 let mut performing = pin!(performing);
                 if is_check {
                     unless_reassigned(self.host, performing).await
-                } else if !is_write {
+                } else if !is_news {
                     Some(performing.await)
                 } else if let Ok(outcome) = timeout(QUIET_WRITE, &mut performing).await {
                     Some(outcome)
@@ -326,7 +327,15 @@ impl<H: Host> Driver<'_, H> {
     /// The record goes first, so that a report never tells what a restart would forget.
     async fn save(&mut self) -> Result<(), H::Error> {
         self.store().await?;
+        if self.machine.polls_within(QUIET_WRITE) && !self.has_reported_version() {
+            return Ok(());
+        }
         report(self.host, &mut self.reported, self.machine.standing()).await
+    }
+
+    /// Until it hears of a version, the coordinator assumes that it is being written.
+    fn has_reported_version(&self) -> bool {
+        self.reported.is_some_and(|last| last.version == self.machine.standing().version)
     }
 
     async fn store(&mut self) -> Result<(), H::Error> {

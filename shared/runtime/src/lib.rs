@@ -19,8 +19,8 @@ pub use logs::LogFormat;
 pub use telemetry::Telemetry;
 pub use tokio_util::sync::CancellationToken;
 
-/// Two far outrun ARM's limits. One for each core would make memory depend on the node's size.
-const THREADS: usize = 2;
+/// Beside the main one. It far outruns ARM's limits, and more would cost wake-ups and memory.
+const THREADS: usize = 1;
 
 /// The settings that every service has.
 #[derive(Clone, Debug, Default, clap::Args)]

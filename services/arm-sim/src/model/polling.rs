@@ -47,8 +47,12 @@ impl Signer {
 
     /// Catches a client that cuts a URL short or rebuilds it.
     fn is_intact(request: &Request) -> bool {
-        let has = |name, length| request.parameter(name).is_some_and(|value| value.len() == length);
-        has("t", 18) && has("c", CERTIFICATE_LENGTH) && has("s", 342) && has("h", 43)
+        // Letters and digits need no decoding, and no client may have encoded them.
+        let has = |name, length| {
+            let mut values = request.query.split('&').filter_map(|pair| pair.strip_prefix(name));
+            values.next().is_some_and(|value: &str| value.len() == length)
+        };
+        has("t=", 18) && has("c=", CERTIFICATE_LENGTH) && has("s=", 342) && has("h=", 43)
     }
 }
 

@@ -125,6 +125,12 @@ impl Machine {
         action
     }
 
+    /// Whether the next poll is due before the operation has reached this age.
+    pub fn polls_within(&self, age: Duration) -> bool {
+        let limit = self.record.operation.as_ref().map(|operation| Time(operation.started_at) + age);
+        self.is_polling() && self.due().zip(limit).is_some_and(|(due, limit)| due < limit)
+    }
+
     pub(super) fn is_polling(&self) -> bool {
         self.poll_url().is_some()
     }
