@@ -46,6 +46,10 @@ pub(crate) struct Call {
 
 impl Call {
     pub fn start(method: &Method, kind: String, url: &Url) -> Self {
+        // Its parent's ids serve the request's `traceparent` as well.
+        if !trace::is_exported() {
+            return Self { span: Span::none(), method: method.clone(), kind, sent_at: Instant::now() };
+        }
         let span =
             tracing::info_span!("arm", otel.name = %format_args!("{method} {kind}"), otel.kind = "client");
         trace::set(&span, "http.request.method", method.to_string());
@@ -62,6 +66,7 @@ impl Call {
         REQUEST_TIME.observe([method], self.sent_at.elapsed());
         self.span.in_scope(|| tracing::debug!("{method} {}: {status}", self.kind));
         let response = match outcome {
+            _ if self.span.is_none() => return,
             Ok(response) => response,
             Err(error) => return trace::fail(&self.span, &error.failure().code),
         };

@@ -4,7 +4,9 @@ use lazuli_api::ArmId;
 use lazuli_arm::{Arm, Target, api_version};
 use serde_json::Value;
 
-use crate::{Action, Event, Failure, Found, Item, Machine, Observation, ResourceService, Write, listing::Viewer};
+use crate::{
+    Action, Event, Failure, Found, Item, Machine, Observation, ResourceService, Write, listing::Viewer,
+};
 
 /// Enough to name a few contents; a full group need not be read entry by entry.
 const CONFIRMED_CONTENTS: usize = 4;

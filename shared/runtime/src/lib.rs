@@ -74,7 +74,8 @@ pub fn run(
         let _telemetry = Telemetry::start(program, settings, "info")?;
         // The TLS library gathers entropy for 50 ms on its first use, which no request should wait for.
         std::thread::spawn(|| rustls::crypto::aws_lc_rs::default_provider().secure_random.fill(&mut [0]));
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(THREADS).enable_all().build()?;
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(THREADS).enable_all().build()?;
         runtime.block_on(async { service(Context::start(settings).await?).await })
     };
     match serve() {

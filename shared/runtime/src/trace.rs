@@ -30,6 +30,10 @@ pub(crate) static BACKGROUND_RATIO: OnceLock<f64> = OnceLock::new();
 /// Whether spans go anywhere. If not, only their ids matter.
 pub(crate) static IS_EXPORTED: AtomicBool = AtomicBool::new(false);
 
+pub fn is_exported() -> bool {
+    IS_EXPORTED.load(Ordering::Relaxed)
+}
+
 /// The `traceparent` that makes the current span the parent; `None` outside any span.
 pub fn current() -> Option<String> {
     of(&Span::current())
@@ -69,7 +73,7 @@ pub fn background(span: Span) -> Span {
 
 /// For the exported span alone: a field would be in every log line too.
 pub fn set(span: &Span, key: &'static str, value: impl Into<Value>) {
-    if IS_EXPORTED.load(Ordering::Relaxed) {
+    if is_exported() {
         span.set_attribute(key, value);
     }
 }
@@ -100,7 +104,7 @@ pub struct Past<'a> {
 
 impl Past<'_> {
     pub fn export(self, traceparent: Option<&str>) {
-        if !IS_EXPORTED.load(Ordering::Relaxed) {
+        if !is_exported() {
             return;
         }
         let at = |time: Time| SystemTime::UNIX_EPOCH + Duration::from_millis(time.0.unsigned_abs());

@@ -49,12 +49,6 @@ pub(super) async fn load(
     while let Some(report) = reports.next_stored().await {
         coordinator.take_report(&report).await?;
     }
-    for (name, entry) in &coordinator.stacks {
-        let stack = entry.tracked.read();
-        coordinator.claims.update(name, Some(&stack));
-        coordinator.items += stack.size();
-        coordinator.unsettled.insert(name.clone(), None);
-    }
     Ok((coordinator, reports, Events::resume(&bus).await?))
 }
 

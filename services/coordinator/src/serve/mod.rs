@@ -5,6 +5,7 @@ mod answer;
 mod change;
 mod discovery;
 mod events;
+mod fence;
 mod forward;
 mod hints;
 mod inquiries;
@@ -80,6 +81,8 @@ struct Entry {
     revision: Revision,
     /// Of each item's reconcile event, which the next one must name.
     assigned_at: HashMap<ItemKey, Revision>,
+    /// The items that have reported since the last fold.
+    reported: Vec<ItemKey>,
     /// Without its conditions, which are those of `status`.
     summary: SummaryRecord,
     summary_revision: Revision,
@@ -100,6 +103,7 @@ pub(crate) async fn serve(
     let starting = async {
         let (mut coordinator, reports, mut events) =
             load::load(bus.clone(), term, installation, identities).await?;
+        coordinator.survey();
         coordinator.fence().await?;
         // An event that the last term may have half applied goes before any new request.
         while let Some(event) = events.follower.next_stored().await {
@@ -166,10 +170,11 @@ pub(crate) async fn serve(
 impl Coordinator {
     async fn take_new_report(&mut self, event: &Incoming) -> anyhow::Result<()> {
         self.take_report(event).await?;
-        let item = subject::item_of(&event.subject);
-        let is_ahead = item
-            .is_some_and(|(uid, key)| self.entry_of(uid).is_some_and(|it| it.tracked.open().is_ahead(key)));
-        anyhow::ensure!(!is_ahead, "a service answers an event of an earlier term that has arrived late");
+        if let Some((uid, key)) = subject::item_of(&event.subject)
+            && let Some(entry) = self.entry_of(uid)
+        {
+            entry.reported.push(key);
+        }
         Ok(())
     }
 

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use futures::{StreamExt, TryStreamExt, future::try_join_all};
 use lazuli_api::{
-    ArmId, Format, ItemKey, Kind, Partition, condition, digest,
-    v1::{Assignment, Condition, ResourceStatus, StackStatus},
+    ArmId, Format, ItemKey, Kind, Partition, Service, condition, digest,
+    v1::{Assignment, Condition, ResourceStatus, StackStatus, SummaryRecord},
 };
 use lazuli_bus::{Bucket, Bus, Outgoing, Revision, Stream, Term, subject};
 use lazuli_runtime::trace;
@@ -14,17 +14,17 @@ use tracing::{Instrument, Span};
 
 use super::{
     Coordinator, Entry, Positions,
-    announce::{MAX_STORED_LEFT, announce, announce_deletion, summary_key},
+    announce::{MAX_STORED_LEFT, announce, announce_deletion, news, summary_key},
 };
 use crate::decide::{Plan, StackName, Tracked, conditions, plan};
 
 /// How many reconcile events of a stack are on their way to the store at once.
 const DISPATCH_WINDOW: usize = 256;
 /// The writes of this many stacks go side by side, unless they have this many items before that.
-const BATCH_STACKS: usize = 64;
+const BATCH_STACKS: usize = 32;
 const BATCH_ITEMS: usize = 1000;
 /// Stacks that are not Ready stay unpacked for their next fold, up to this many items together.
-const MAX_OPEN_ITEMS: usize = 4000;
+const MAX_OPEN_ITEMS: usize = 2500;
 
 /// One stack between its plan and the end of the writes that follow from it.
 struct Fold {
@@ -38,9 +38,9 @@ struct Fold {
 }
 
 /// What follows from one plan, detached from the state that it was made of.
-struct Outcome {
+pub(super) struct Outcome {
     dispatch: Vec<(ItemKey, Kind, Assignment)>,
-    status: StackStatus,
+    pub status: StackStatus,
     /// Removals that have ended, if it is time to take them off the record.
     ended: HashSet<ItemKey>,
     /// Each item with a digest of what is news in it.
@@ -56,33 +56,17 @@ impl Coordinator {
                 && let Some((name, traceparent)) = self.unsettled.pop_first()
             {
                 let Some(mut entry) = self.stacks.remove(&name) else { continue };
-                items += entry.tracked.open().size();
+                let stack = entry.tracked.open();
+                let is_ahead = std::mem::take(&mut entry.reported).into_iter().any(|key| stack.is_ahead(key));
+                anyhow::ensure!(
+                    !is_ahead,
+                    "a service answers an event of an earlier term that has arrived late"
+                );
+                items += stack.size();
                 folds.push(self.fold(name, entry, traceparent.as_deref(), &mut disturbed));
             }
             self.unsettled.extend(disturbed.into_iter().map(|name| (name, None)));
             self.carry_out(folds).await?;
-        }
-        Ok(())
-    }
-
-    /// The last term's reconcile events may still be on their way. Each is for an item that the stored
-    /// state would send or holds back, and is refused once that item has had a newer one.
-    pub(super) async fn fence(&mut self) -> anyhow::Result<()> {
-        for (name, entry) in &mut self.stacks {
-            let stack = entry.tracked.read();
-            self.claims.grant(&stack);
-            let plan = plan(&stack, &self.claims);
-            let announced = Outcome::of(&plan, &stack, &entry.status.conditions, &self.down);
-            let dispatch = plan.with_held_again(&stack);
-            // Most stacks are just as the last term has announced them, and need no other fold.
-            if dispatch.is_empty() && stack.is_plain() && announced.is_told_by(&entry.summary) {
-                entry.tally.count(&announced.status);
-                entry.status = announced.status;
-                self.unsettled.remove(name);
-            } else if !dispatch.is_empty() {
-                self.term.check()?;
-                self.known.reconcile = self.known.reconcile.max(send(&self.bus, entry, dispatch).await?);
-            }
         }
         Ok(())
     }
@@ -194,12 +178,12 @@ impl Fold {
 }
 
 impl Outcome {
-    fn is_told_by(&self, summary: &lazuli_api::v1::SummaryRecord) -> bool {
-        super::announce::news(&self.status, &self.resources) == summary.digest
+    pub fn is_told_by(&self, summary: &SummaryRecord) -> bool {
+        news(&self.status, &self.resources) == summary.digest
     }
 
     /// Without the plan's dispatch. `announced` are the conditions of the last state event.
-    fn of(plan: &Plan, tracked: &Tracked, announced: &[Condition], down: &[lazuli_api::Service]) -> Self {
+    pub fn of(plan: &Plan, tracked: &Tracked, announced: &[Condition], down: &[Service]) -> Self {
         let (stack, record, now) = (tracked.stack(), tracked.record(), lazuli_runtime::now());
         let open = || plan.views.iter().filter(|view| !view.progress.is_finished());
         let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
@@ -237,7 +221,7 @@ impl Outcome {
 
 /// Gives the highest sequence written. Each event names the one that it replaces, so that a
 /// predecessor's, arriving late, is refused.
-async fn send(
+pub(super) async fn send(
     bus: &Bus,
     entry: &mut Entry,
     dispatch: Vec<(ItemKey, Kind, Assignment)>,
