@@ -244,6 +244,17 @@ def test_an_upgrade_keeps_passwords_and_the_notes_match_the_pods(kube, tmp_path)
     assert release.data("Secret", "lazuli-webhook") == webhook
 
 
+@pytest.mark.parametrize(("name", "first", "other"), [("three", LEAST, BARE), ("one", BARE, LEAST)])
+def test_an_upgrade_that_would_hide_the_stored_stacks_is_refused(kube, tmp_path, name, first, other):
+    release = Release(kube, kube.namespace(f"fixed-{name}"), tmp_path)
+    release.install(first)
+    defaults = {"replicas": 3, "auth": {"enabled": True}}
+    for key, value in (defaults | other.get("nats", {})).items():
+        with pytest.raises(RuntimeError, match=rf"nats\.{key}\S* is fixed at install"):
+            release.install(first | {"nats": first.get("nats", {}) | {key: value}})
+    release.install(first)
+
+
 def test_one_server_with_no_authentication_runs(kube, tmp_path):
     with installed(kube, kube.namespace("bare"), BARE, tmp_path) as release:
         release.start("nats", "coordinator")

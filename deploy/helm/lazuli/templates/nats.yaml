@@ -54,6 +54,16 @@ cluster {
 {{- $nats := .Values.nats }}
 {{- $self := dict "root" . "name" "nats" "settings" $nats }}
 {{- $name := include "lazuli.name" $self }}
+{{- /* Kubernetes would accept either change, and the stored stacks would be out of reach. */}}
+{{- with get ((lookup "v1" "ConfigMap" .Release.Namespace $name).data | default dict) "nats.conf" }}
+{{- $servers := regexFindAll "[$]ROUTE_" . -1 | len | max 1 }}
+{{- if ne (int $servers) (int $nats.replicas) }}
+{{- fail (printf "nats.replicas is fixed at install, as %d: see docs/deploy.md" $servers) }}
+{{- end }}
+{{- if ne (contains "accounts {" .) $nats.auth.enabled }}
+{{- fail (printf "nats.auth.enabled is fixed at install, as %t: see docs/deploy.md" (not $nats.auth.enabled)) }}
+{{- end }}
+{{- end }}
 {{- $users := list "lazuli-route" }}
 {{- if $nats.auth.enabled }}
 {{- $users = concat $users (include "lazuli.nats.users" . | fromJsonArray) }}
