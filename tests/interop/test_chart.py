@@ -252,7 +252,12 @@ def test_an_upgrade_that_would_hide_the_stored_stacks_is_refused(kube, tmp_path,
     for key, value in (defaults | other.get("nats", {})).items():
         with pytest.raises(RuntimeError, match=rf"nats\.{key}\S* is fixed at install"):
             release.install(first | {"nats": first.get("nats", {}) | {key: value}})
+    renamed = first | {"installation": "other"}
+    with pytest.raises(RuntimeError, match='installation is "interop"'):
+        release.install(renamed)
     release.install(first)
+    kube.kubectl("delete", "deployment", "lazuli-coordinator", "-n", release.namespace)
+    release.install(renamed)
 
 
 def test_one_server_with_no_authentication_runs(kube, tmp_path):
