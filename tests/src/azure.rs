@@ -69,7 +69,8 @@ impl Azure {
     pub async fn provide(&self, path: &str) -> String {
         let id =
             format!("/subscriptions/{SUBSCRIPTION}/resourceGroups/theirs/providers/Microsoft.Network/{path}");
-        self.put(&id, json!({"location": "westeurope"})).await;
+        let location = if path.starts_with("privateDnsZones/") { "global" } else { "westeurope" };
+        self.put(&id, json!({"location": location})).await;
         id
     }
 

@@ -50,6 +50,34 @@ async fn a_cluster_gives_its_endpoint_and_kubeconfigs_which_are_never_kept() {
 }
 
 #[tokio::test]
+async fn another_namespace_may_see_a_cluster_but_gets_neither_its_kubeconfig_nor_a_pool_in_it() {
+    let system = System::with(&[COORDINATOR, NETWORK, CLUSTER]).await;
+    system.converge(&with_cluster()).await;
+    let theirs = |pool: &str| {
+        let cluster = json!({"name": "shop", "existing": true, "resourceGroup": "shop-rg", "agentPools": [user_pool(pool)]});
+        moved(stack("guest", json!({"managedClusters": [cluster]})), pool, SUBSCRIPTION)
+    };
+    let ask = async |verb: &str, body: Value| {
+        system.nats.request(&format!("lazuli.api.{verb}.web"), &[], body.to_string()).await.json()
+    };
+
+    let mut stranger = theirs("stranger");
+    stranger["metadata"]["namespace"] = json!("web");
+    ask("apply", json!({"stack": stranger})).await;
+    eventually("the pool's refusal", async || {
+        let stack = Stack(ask("get", json!({"name": "stranger"})).await["stack"].clone());
+        require(stack, |it| it.reason("managedClusters/shop/agentPools/stranger") == "NotOwned")
+    })
+    .await;
+    assert_eq!(ask("kubeconfig", json!({"name": "stranger"})).await["error"]["code"], "Forbidden");
+    assert!(system.azure.log().await.writes().iter().all(|write| !write.path.ends_with("/stranger")));
+
+    system.converge(&theirs("neighbour")).await;
+    assert!(system.ask("kubeconfig", json!({"name": "neighbour"})).await["kubeconfig"].is_string());
+    system.finish().await;
+}
+
+#[tokio::test]
 async fn a_rotation_shows_at_the_next_resync() {
     let mut system = System::with(&[COORDINATOR, NETWORK]).await;
     system.set("LAZULI_RESYNC", "400ms");

@@ -24,6 +24,16 @@ async fn services_started_before_nats_wait_for_it_and_say_so() {
 }
 
 #[tokio::test]
+async fn a_coordinator_of_another_installation_ends_rather_than_standing_by() {
+    let mut system = System::with(&[COORDINATOR]).await;
+    system.apply(&with_cluster()).await;
+    system.set("LAZULI_INSTALLATION", "another");
+    let ran = system.command(COORDINATOR, &[]).await;
+    assert!(ran.code == Some(2) && ran.stderr.contains("holds the stacks of"), "{ran:?}");
+    system.finish().await;
+}
+
+#[tokio::test]
 async fn a_missing_setting_ends_a_service_and_is_named() {
     let mut system = System::with(&[]).await;
     let credentials =

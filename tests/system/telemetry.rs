@@ -120,6 +120,16 @@ async fn a_collector_that_never_answers_holds_up_neither_work_nor_an_exit() {
 }
 
 #[tokio::test]
+async fn a_collector_that_refuses_spans_is_reported() {
+    let collector = Collector::start().await;
+    let url = format!("{}/mistyped", collector.url);
+    let system = traced("", &[COORDINATOR], &[("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", &url)]).await;
+    system.apply(&shop()).await;
+    system.service(COORDINATOR).says("spans are lost").await;
+    system.finish().await;
+}
+
+#[tokio::test]
 async fn no_secret_is_in_a_log_a_span_or_a_metric_at_any_level() {
     const SECRET: &str = "a-secret-of-the-client";
     let collector = Collector::start().await;

@@ -60,6 +60,7 @@ pub async fn run(nats: NatsSettings, settings: Settings, context: Context) -> an
     let Some(bus) = Bus::wait_for(&nats, PROGRAM, &context).await.map_err(BadSetting::new)? else {
         return Ok(());
     };
+    serve::check_last_stack(&bus, &settings.installation).await?;
     serve(bus, settings, context).await
 }
 

@@ -78,3 +78,69 @@ impl ReadBacks {
         waiting / 2 > state.pages.max(items.div_ceil(PAGE))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+    use lazuli_arm::{ArmError, Request, Response, Transport};
+    use serde_json::json;
+
+    use super::*;
+
+    const NICS: usize = 40;
+
+    /// Its entries show the number of the list that they are from.
+    #[derive(Clone)]
+    struct Lists {
+        sent: Arc<Mutex<u32>>,
+        status: u16,
+    }
+
+    fn nic(number: usize) -> ArmId {
+        ArmId::group("s", "g").resource("Microsoft.Network/networkInterfaces", &format!("n{number}"))
+    }
+
+    #[async_trait::async_trait]
+    impl Transport for Lists {
+        async fn exchange(&self, _: Request) -> Result<Response, ArmError> {
+            let list = self.sent.lock().map(|mut sent| (*sent += 1, *sent).1).unwrap();
+            sleep(GAP / 2).await;
+            let entries: Value = (0..NICS).map(|n| json!({"id": nic(n).as_str(), "list": list})).collect();
+            Ok(Response { status: self.status, body: Some(json!({"value": entries})), ..Response::default() })
+        }
+    }
+
+    /// For each operation, the list that has answered it or else 0; and how many lists were sent.
+    async fn read_back(status: u16, items: usize, end: impl Fn(usize) -> Duration) -> (Vec<u64>, u32) {
+        let (lists, read_backs) = (Lists { sent: Arc::default(), status }, ReadBacks::default());
+        let arm = Arm::over(lists.clone(), "https://arm.test".parse().unwrap());
+        let one = async |number| {
+            sleep(end(number)).await;
+            read_backs.entry(&arm, &nic(number), items).await.map_or(0, |it| it["list"].as_u64().unwrap())
+        };
+        (join_all((0..NICS).map(one)).await, *lists.sent.lock().unwrap())
+    }
+
+    fn in_two_waves(number: usize) -> Duration {
+        if number < 20 { Duration::ZERO } else { GATHERING * 2 }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_crowd_shares_a_list_but_never_one_that_was_sent_before_its_operation_ended() {
+        let expected = [vec![0; 8], vec![1; 12], vec![2; 20]].concat();
+        assert_eq!(read_back(200, NICS, in_two_waves).await, (expected, 2));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn no_list_is_sent_where_reads_are_as_cheap() {
+        let one_by_one = |number| GAP / 2 * u32::try_from(number).unwrap();
+        assert_eq!(read_back(200, NICS, one_by_one).await, (vec![0; NICS], 0));
+        assert_eq!(read_back(200, 2000, in_two_waves).await, (vec![0; NICS], 0));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_that_has_failed_is_not_tried_again() {
+        let far_apart = |number| in_two_waves(number) * 10;
+        assert_eq!(read_back(403, NICS, far_apart).await, (vec![0; NICS], 1));
+    }
+}

@@ -2,6 +2,7 @@
 
 mod ambient;
 mod apart;
+mod exporter;
 mod health;
 mod identities;
 mod logs;

@@ -8,7 +8,7 @@ use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
 use tracing::{Level, level_filters::LevelFilter};
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use crate::{RuntimeSettings, install_tls_provider, logs, trace};
+use crate::{RuntimeSettings, exporter::Watched, install_tls_provider, logs, trace};
 
 const RESYNC_SAMPLING: f64 = 0.01;
 /// How long a dead collector can delay an exit.
@@ -55,7 +55,8 @@ fn provider(program: &'static str) -> anyhow::Result<SdkTracerProvider> {
     }
     trace::IS_EXPORTED.store(true, Ordering::Relaxed);
     let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build();
-    Ok(builder.with_batch_exporter(exporter.context("cannot export spans as OTEL_* asks")?).build())
+    let exporter = exporter.context("cannot export spans as OTEL_* asks")?;
+    Ok(builder.with_batch_exporter(Watched::new(exporter)).build())
 }
 
 impl Drop for Telemetry {

@@ -121,6 +121,11 @@ impl Claims {
         self.grants.get(&key).map(Arc::as_ref).filter(|holder| *holder != asking)
     }
 
+    /// The stack of another namespace that holds this id.
+    pub fn stranger(&self, key: ItemKey, asking: &StackName) -> Option<&StackName> {
+        self.other_holder(key, asking).filter(|holder| holder.namespace != asking.namespace)
+    }
+
     pub fn other_users(&self, key: ItemKey, asking: &StackName, how: Use) -> Vec<&StackName> {
         let users = self.users.get(&key).into_iter().flatten();
         users

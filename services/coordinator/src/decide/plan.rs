@@ -104,7 +104,16 @@ impl<'a> Planner<'a> {
     }
 
     pub fn granted_to(&self, key: ItemKey, rules: &Rules) -> String {
-        let holder = self.claims.other_holder(key, &self.name).filter(|_| !rules.existing);
+        self.owner_name(self.claims.other_holder(key, &self.name).filter(|_| !rules.existing))
+    }
+
+    /// A zone or vnet is there to be shared. A pool would run in, and could read, a stranger's cluster.
+    fn barred_by(&self, item: &Item) -> Option<&StackName> {
+        let cluster = item.parent.filter(|_| item.kind == Kind::AgentPool && !item.rules.existing)?;
+        self.claims.stranger(self.stack.graph.items[cluster].id.key(), &self.name)
+    }
+
+    fn owner_name(&self, holder: Option<&StackName>) -> String {
         let installation = &self.stack.record().installation;
         holder.map(|holder| Owner::name(installation, &holder.namespace, &holder.name)).unwrap_or_default()
     }
@@ -155,7 +164,10 @@ impl<'a> Planner<'a> {
             location: self.stack.stack().spec.as_ref().map(|spec| spec.location.clone()).unwrap_or_default(),
             tags: item.tags.clone(),
             extra_properties: item.extra_properties.clone(),
-            granted_to: self.granted_to(item.id.key(), &item.rules),
+            granted_to: match self.barred_by(item) {
+                None => self.granted_to(item.id.key(), &item.rules),
+                stranger => self.owner_name(stranger),
+            },
             cluster_version: match parent {
                 Some(Spec::ManagedCluster(cluster)) => cluster.kubernetes_version.clone(),
                 _ => String::new(),

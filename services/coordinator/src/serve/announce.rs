@@ -29,7 +29,7 @@ pub(super) fn news(status: &StackStatus, resources: &[(ItemKey, u64, ResourceSta
         last_drift: resource.last_drift.clone(),
         ..ResourceStatus::default()
     });
-    let StackStatus { conditions, left, .. } = status.clone();
+    let (conditions, left) = (status.conditions.clone(), status.left.clone());
     digest(
         &StackStatus { conditions, left, resources: told.collect(), ..StackStatus::default() }
             .encode_to_vec(),
@@ -52,12 +52,17 @@ pub(super) async fn announce(
     let (mut event, mut room) = (state_event(&stack, &entry.status), Room::new(bus, format_of(&stack)));
     let status = event.stack.get_or_insert_default().status.get_or_insert_default();
     status.left.truncate(MAX_STORED_LEFT);
-    room.take(status);
+    let bytes = resources.iter().map(|(_, _, resource)| resource.encoded_len()).sum::<usize>();
+    let all_fit = room.surely_holds(bytes + status.encoded_len());
+    if !all_fit {
+        room.take(status);
+    }
     let (total, mut announced) = (resources.len(), HashMap::new());
+    let is_large = total > MAX_ITEMS_IN_FULL;
     for (key, digest, resource) in resources {
         let is_known = entry.announced.get(&key) == Some(&digest);
-        let is_sent = (total <= MAX_ITEMS_IN_FULL || !is_known) && room.take(&resource);
-        announced.extend((is_known || is_sent).then_some((key, digest)));
+        let is_sent = !(is_large && is_known) && (all_fit || room.take(&resource));
+        announced.extend((is_large && (is_known || is_sent)).then_some((key, digest)));
         status.resources.extend(is_sent.then_some(resource));
     }
     event.partial = status.resources.len() < total;
@@ -75,7 +80,7 @@ pub(super) async fn announce(
     entry.summary_revision =
         bus.put(Bucket::Progress, &summary_key(uid), &summary, entry.summary_revision).await?;
     entry.summary = SummaryRecord { conditions: Vec::new(), ..summary };
-    entry.announced = if total > MAX_ITEMS_IN_FULL { announced } else { HashMap::new() };
+    entry.announced = announced;
     Ok(())
 }
 

@@ -22,6 +22,9 @@ const ENVELOPE_BYTES: usize = 16 * 1024;
 /// However much the server allows, a page stays within the default limit.
 const MAX_PAGE_BYTES: usize = 1 << 20;
 
+/// A status in JSON is well under this many times its protobuf, with every character escaped.
+const MAX_JSON_GROWTH: usize = 32;
+
 /// What is left of a message for its lists.
 pub(super) struct Room {
     format: Format,
@@ -31,6 +34,11 @@ pub(super) struct Room {
 impl Room {
     pub fn new(bus: &Bus, format: Format) -> Self {
         Self { format, bytes: bus.max_message_size().min(MAX_PAGE_BYTES).saturating_sub(ENVELOPE_BYTES) }
+    }
+
+    /// Whether so many bytes of protobuf fit in either format, which saves measuring each part.
+    pub fn surely_holds(&self, protobuf_bytes: usize) -> bool {
+        protobuf_bytes * MAX_JSON_GROWTH < self.bytes
     }
 
     /// Counts a part of the message, and says whether it still fits.

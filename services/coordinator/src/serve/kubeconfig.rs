@@ -20,6 +20,10 @@ impl Coordinator {
         let entry = self.find(&name)?.ok_or_else(|| admit::not_found(&name))?;
         let stack = entry.tracked.read();
         let cluster = choose(&stack, &cluster)?;
+        if self.claims.stranger(cluster.id.key(), &name).is_some() {
+            let message = format!("{}: it belongs to another namespace", cluster.path);
+            return Err(Error::new(ErrorCode::Forbidden, message));
+        }
         let (identity, id) = (cluster.rules.identity.clone(), cluster.id.to_string());
         let question =
             Question { namespace: name.namespace, identity, id, about: Some(About::Kubeconfig(admin)) };

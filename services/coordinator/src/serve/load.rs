@@ -52,6 +52,23 @@ pub(super) async fn load(
     Ok((coordinator, reports, Events::resume(&bus).await?))
 }
 
+/// Before a replica counts as ready, so that a rollout with the wrong name stops at its first pod.
+/// The load checks every record, so a failed read can be passed over here.
+pub(crate) async fn check_last_stack(bus: &Bus, installation: &str) -> Result<(), BadSetting> {
+    let last = bus.get(Bucket::Stacks, ">").await.ok().flatten();
+    let record = last.and_then(|last| decode_stored::<StackRecord>(&last.payload).ok());
+    record.filter(|record| record.stack.is_some()).map_or(Ok(()), |it| check_installation(&it, installation))
+}
+
+fn check_installation(record: &StackRecord, given: &str) -> Result<(), BadSetting> {
+    match &record.installation {
+        found if found == given => Ok(()),
+        found => Err(BadSetting::new(format!(
+            "LAZULI_INSTALLATION is {given:?}, but this NATS holds the stacks of {found:?}"
+        ))),
+    }
+}
+
 impl Coordinator {
     async fn load_stacks(&mut self) -> anyhow::Result<()> {
         let read = |stored: Incoming| {
@@ -63,14 +80,8 @@ impl Coordinator {
             match record
                 .and_then(|record| record.stack.is_some().then_some(record).ok_or("it is empty".into()))
             {
-                Ok(record) if record.installation != self.installation => {
-                    let (found, given) = (record.installation, &self.installation);
-                    let message = format!(
-                        "LAZULI_INSTALLATION is {given:?}, but this NATS holds the stacks of {found:?}"
-                    );
-                    return Err(BadSetting::new(message).into());
-                }
                 Ok(record) => {
+                    check_installation(&record, &self.installation)?;
                     let Some(stack) = &record.stack else { continue };
                     let name = StackName::of(stack);
                     self.by_uid.insert(stack.uid().to_owned(), name.clone());

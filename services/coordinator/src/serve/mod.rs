@@ -30,6 +30,7 @@ use lazuli_bus::{Bus, Incoming, Revision, Stream, Term, decode_stored, subject};
 use lazuli_runtime::IdentityFile;
 use tokio::sync::Semaphore;
 
+pub(crate) use self::load::check_last_stack;
 use crate::decide::{Claims, Kept, StackName};
 
 /// Reports that have piled up are folded together, but requests get a turn after this many.

@@ -97,6 +97,22 @@ fn a_poll_that_fails_keeps_the_handle_and_a_dead_one_leads_to_a_read() {
 }
 
 #[test]
+fn a_list_stands_in_for_a_read_only_if_no_write_could_follow() {
+    let mut bench = Bench::creating(NIC);
+    assert!(!bench.machine.may_read_back_from_list());
+    bench.poll(Ok(status("Succeeded")));
+    assert!(bench.machine.may_read_back_from_list());
+    let is_content_with = |resource| {
+        let found = Found { resource: Some(resource), ..Found::default() };
+        let body = json!({"properties": {"size": 1}});
+        bench.machine.is_content_with(&found, &Declaration::new(bench.machine.item(), &found, body, FIELDS))
+    };
+    assert!(is_content_with(bench.ours(1, "Succeeded")));
+    let doubtful = [bench.ours(2, "Succeeded"), bench.ours(1, "Failed"), bench.foreign(1, "Succeeded")];
+    assert!(!doubtful.into_iter().any(is_content_with));
+}
+
+#[test]
 fn an_intent_without_a_handle_is_decided_from_reads() {
     let mut bench = Bench::new(ZONE);
     bench.read(None);
