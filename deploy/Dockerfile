@@ -6,7 +6,7 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --release --locked --workspace --bins \
+    CARGO_PROFILE_RELEASE_STRIP=true cargo build --release --locked --workspace --bins \
     && mkdir /out /empty \
     && cd target/release \
     && cp lazuli lazuli-coordinator lazuli-network lazuli-nic lazuli-private-dns lazuli-managed-cluster \
