@@ -18,9 +18,6 @@ struct Arguments {
     runtime: RuntimeSettings,
 }
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     let Arguments { nats, coordinator, runtime } = Arguments::parse();
     lazuli_runtime::run(PROGRAM, &runtime, async |context| {

@@ -168,7 +168,8 @@ impl Cloud {
         let provider = provider(id.kind);
         let etag = self.store.get(&id.key).map(|resource| provider.quote_etag(&resource.etag));
         let differs = |wanted: &str| etag.as_ref().is_none_or(|etag| wanted != "*" && wanted != etag);
-        let cause = if request.header("if-match").is_some_and(differs) {
+        // Terraform's provider creates zones and records with both headers empty, and Azure takes that.
+        let cause = if request.header("if-match").filter(|wanted| !wanted.is_empty()).is_some_and(differs) {
             "does not have the etag in If-Match"
         } else if request.header("if-none-match") == Some("*")
             && etag.is_some()

@@ -10,6 +10,11 @@ fn with_zone() -> Client {
 }
 
 #[test]
+fn an_empty_if_match_is_no_condition() {
+    assert_eq!(with_zone().put_if(RECORD, ("if-match", ""), record("10.20.1.5")).status, 201);
+}
+
+#[test]
 fn a_zone_is_accepted_with_an_empty_body_and_appears_only_at_the_end() {
     let mut client = Client::new();
     let accepted = client.put(ZONE, zone());
