@@ -269,8 +269,9 @@ impl<H: Host> Driver<'_, H> {
             let (service, is_news) =
                 (self.host.service(), is_unreported_poll || matches!(action, Action::Write(_)));
             let follows_poll = std::mem::replace(&mut was_poll, matches!(action, Action::Poll(_)));
-            let viewer = self.host.siblings().filter(|_| follows_poll).map(|siblings| siblings.viewer());
-            let performing = perform_in_crowd(&arm, service.as_ref(), &self.machine, action, viewer);
+            let viewer = self.host.siblings().map(|siblings| siblings.viewer());
+            let performing =
+                perform_in_crowd(&arm, service.as_ref(), &self.machine, action, viewer, follows_poll);
             let performing = AssertUnwindSafe(performing).catch_unwind();
             let outcome = {
                 let mut performing = pin!(performing);

@@ -15,6 +15,7 @@ mod perform;
 mod preview;
 mod read_back;
 mod resource;
+mod shared_reads;
 pub mod survey;
 mod telemetry;
 mod testing;

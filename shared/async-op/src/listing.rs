@@ -12,7 +12,7 @@ use lazuli_api::{ArmId, ItemKey};
 use lazuli_arm::{Arm, ErrorClass, Target};
 use serde_json::Value;
 
-use crate::{Item, read_back::ReadBacks};
+use crate::{Failure, Item, read_back::ReadBacks, shared_reads::SharedReads};
 
 /// For this long a list answers for the items that wake beside the one that asked.
 const KEPT_FOR: Duration = Duration::from_secs(2);
@@ -38,6 +38,7 @@ pub struct Siblings(Arc<Lists>);
 struct Lists {
     for_drift: tokio::sync::Mutex<State>,
     read_backs: ReadBacks,
+    shared_reads: SharedReads,
 }
 
 #[derive(Default)]
@@ -88,6 +89,10 @@ pub(crate) fn by_key(entries: Vec<Value>) -> HashMap<ItemKey, Value> {
 impl Viewer {
     pub async fn read_back(&self, arm: &Arm, id: &ArmId) -> Option<Value> {
         self.lists.read_backs.entry(arm, id, self.items).await
+    }
+
+    pub async fn read(&self, arm: &Arm, id: &ArmId, is_check: bool) -> Result<Option<Value>, Failure> {
+        self.lists.shared_reads.read(arm, id, is_check).await
     }
 
     pub async fn look_up(&self, arm: &Arm, id: &ArmId, resync: Duration) -> Listed {

@@ -36,19 +36,30 @@ pub async fn perform(
     })
 }
 
-/// As [`perform`], but a read that follows a poll is shared with the `siblings` where that saves calls.
+/// As [`perform`], but a read is shared with the `siblings` where that saves calls.
 pub(crate) async fn perform_in_crowd(
     arm: &Arm,
     service: &dyn ResourceService,
     machine: &Machine,
     action: Action,
     siblings: Option<Viewer>,
+    follows_poll: bool,
 ) -> Option<Event> {
-    if let (Action::Observe { shown: None }, Some(siblings)) = (&action, siblings)
-        && machine.may_read_back_from_list()
-        && let Some(observation) = Box::pin(observe_in_list(arm, service, machine, siblings)).await
-    {
-        return Some(Event::Observed(Ok(observation)));
+    if let (Action::Observe { shown: None }, Some(siblings)) = (&action, siblings) {
+        let item = machine.item();
+        if item.rules.existing {
+            let observing = async {
+                let resource = siblings.read(arm, &item.id, machine.is_settled()).await?;
+                declare(arm, service, machine, resource, false).await
+            };
+            return Some(Event::Observed(Box::pin(observing).await));
+        }
+        if follows_poll
+            && machine.may_read_back_from_list()
+            && let Some(observation) = Box::pin(observe_in_list(arm, service, machine, siblings)).await
+        {
+            return Some(Event::Observed(Ok(observation)));
+        }
     }
     perform(arm, service, machine, action).await
 }
@@ -61,8 +72,7 @@ async fn observe_in_list(
     siblings: Viewer,
 ) -> Option<Box<Observation>> {
     let entry = siblings.read_back(arm, &machine.item().id).await?;
-    let mut observation = observe(arm, service, machine, Some(entry)).await.ok()?;
-    observation.shown = false;
+    let observation = declare(arm, service, machine, Some(entry), false).await.ok()?;
     machine.is_content_with(&observation.found, observation.declaration.as_ref()?).then_some(observation)
 }
 
@@ -72,8 +82,19 @@ async fn observe(
     machine: &Machine,
     shown: Option<Value>,
 ) -> Result<Box<Observation>, Failure> {
-    let (item, is_shown) = (machine.item(), shown.is_some());
-    let resource = if is_shown { shown } else { arm.read(&item.id).await? };
+    let is_shown = shown.is_some();
+    let resource = if is_shown { shown } else { arm.read(&machine.item().id).await? };
+    declare(arm, service, machine, resource, is_shown).await
+}
+
+async fn declare(
+    arm: &Arm,
+    service: &dyn ResourceService,
+    machine: &Machine,
+    resource: Option<Value>,
+    is_shown: bool,
+) -> Result<Box<Observation>, Failure> {
+    let item = machine.item();
     let parent = match item.locking_parent().filter(|_| !item.rules.existing) {
         Some(id) => arm.read(&id).await?,
         None => None,
