@@ -141,6 +141,10 @@ fn fill_properties(write: &Write<'_>, properties: &mut Value, location: &str) ->
         let private_host = format!("{host}.{}.privatelink.{location}.azmk8s.io", guid(&mut rng));
         properties.fill(&json!({"privateFQDN": private_host}))?;
     }
+    // Terraform's provider sends it empty to get the default.
+    if properties["nodeResourceGroup"] == "" {
+        properties.set("nodeResourceGroup", Value::Null);
+    }
     properties.fill(&json!({
         "powerState": {"code": "Running"},
         "kubernetesVersion": versions::DEFAULT,

@@ -16,6 +16,14 @@ fn properties(properties: Value) -> Value {
 }
 
 #[test]
+fn an_empty_node_group_gets_the_default() {
+    let mut body = cluster("1.33");
+    body["properties"]["nodeResourceGroup"] = json!("");
+    let accepted = Client::with_subnet().put(CLUSTER, body);
+    assert!(accepted.properties()["nodeResourceGroup"].text().starts_with("MC_"));
+}
+
+#[test]
 fn a_cluster_is_created_with_its_pools_under_free_text_statuses() {
     let mut client = Client::with_subnet();
     let accepted = client.put(CLUSTER, cluster("1.33"));
