@@ -74,6 +74,9 @@ impl Bus {
         expected: Revision,
     ) -> Result<Revision, BusError> {
         let message = Outgoing::new(bucket.subject(key), Format::Protobuf, record).replacing(expected);
+        // A first write names no revision, so a late copy of it would bring a deleted stack back.
+        let is_new_stack = bucket == Bucket::Stacks && expected == Revision::default();
+        let message = if is_new_stack { message.with_id(&lazuli_runtime::unique_id()) } else { message };
         self.store(message).await.map(Revision)
     }
 

@@ -58,12 +58,13 @@ impl Past {
     }
 
     /// A record's first write names no revision, so one that arrives late can bring it back after its
-    /// item has been removed.
+    /// item has been removed. Says whether any has to wait until the item's event has gone too.
     pub async fn drop_orphans(
         &mut self,
         shared: &Shared,
         is_kept: impl Fn(&Slot) -> bool,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<bool> {
+        let mut is_any_left = false;
         let Shared { bus, share, term, .. } = shared;
         let unkept =
             |entry| Stored::by_slot(entry).filter(|(slot, it)| !is_kept(slot) && it.record().is_ok());
@@ -72,8 +73,10 @@ impl Past {
                 term.check()?;
                 bus.remove(Bucket::Operations, &shared.record_key(&slot), stored.revision).await?;
                 self.records.remove(&slot);
+            } else {
+                is_any_left = true;
             }
         }
-        Ok(())
+        Ok(is_any_left)
     }
 }

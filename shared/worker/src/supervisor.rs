@@ -90,9 +90,9 @@ impl Supervisor {
                     }
                 }
                 () = sleep_until(sweep_at.unwrap_or_else(Instant::now)), if sweep_at.is_some() => {
-                    sweep_at = None;
                     let is_kept = |slot: &Slot| self.orders.contains_key(slot) || self.sleepers.contains(slot);
-                    self.past.drop_orphans(&self.shared, is_kept).await?;
+                    let is_any_left = self.past.drop_orphans(&self.shared, is_kept).await?;
+                    sweep_at = is_any_left.then(|| Instant::now() + SWEEP_AFTER);
                 }
                 () = sleep_until(hints.next().unwrap_or_else(Instant::now)), if hints.next().is_some() => {
                     for slot in hints.take_due(Instant::now()) {

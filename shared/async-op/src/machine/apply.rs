@@ -262,8 +262,12 @@ impl Machine {
 
     /// Whether this read may still show what our last write replaced.
     pub(super) fn may_be_stale(&self, resource: &Value, differs: bool, now: Time) -> bool {
-        // Inputs that have gone back to what a write of unknown outcome replaces match a lagging read.
-        let is_doubted = self.is_in_doubt(now) && self.record.doubted_revision == revision(resource);
+        // Inputs that have gone back to what a failed write, or one of unknown outcome, replaces match a
+        // lagging read.
+        let has_just_failed = (self.standing.operations.last())
+            .is_some_and(|last| !last.error_code.is_empty() && now < Time(last.ended_at) + READ_LAG);
+        let is_doubted =
+            (self.is_in_doubt(now) || has_just_failed) && self.record.doubted_revision == revision(resource);
         if is_doubted && !differs && !self.is_removing() && State::of(resource) == State::Succeeded {
             return true;
         }

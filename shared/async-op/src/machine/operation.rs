@@ -290,6 +290,9 @@ impl Machine {
         if operation.verb() == Verb::Create {
             self.record.unknown_write_at = Some(now.0);
         }
+        if operation.verb() == Verb::Update {
+            self.record.doubted_revision.clone_from(&operation.revision);
+        }
         if failure.class != ErrorClass::Contention {
             self.note_outcome(operation.verb(), Some(failure.error.clone()));
         }

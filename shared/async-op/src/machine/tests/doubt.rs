@@ -16,6 +16,20 @@ fn a_read_of_what_it_replaces_does_not_make_earlier_inputs_ready() {
 }
 
 #[test]
+fn a_read_of_what_a_failed_update_replaces_counts_only_once_it_cannot_lag() {
+    let mut bench = Bench::ready(NIC);
+    let old = bench.ours(1, "Succeeded");
+    bench.resize(2);
+    assert!(is_write(&bench.read(Some(old.clone()))));
+    bench.step(Event::Written(Ok(accepted(10))));
+    bench.poll(Ok(status("Canceled")));
+    let ended = bench.now;
+    bench.resize(1);
+    assert!((0..40).any(|_| !is_write(&bench.read(Some(old.clone()))) && bench.standing().is_ready()));
+    assert!(bench.now >= ended + READ_LAG);
+}
+
+#[test]
 fn a_zone_that_looks_untouched_is_not_written_again_while_the_write_may_run() {
     let mut bench = Bench::ready(ZONE);
     let old = bench.ours(1, "Succeeded");
