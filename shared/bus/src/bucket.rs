@@ -73,10 +73,12 @@ impl Bus {
         record: &impl Payload,
         expected: Revision,
     ) -> Result<Revision, BusError> {
-        let message = Outgoing::new(bucket.subject(key), Format::Protobuf, record).replacing(expected);
-        // A first write names no revision, so a late copy of it would bring a deleted stack back.
-        let is_new_stack = bucket == Bucket::Stacks && expected == Revision::default();
-        let message = if is_new_stack { message.with_id(&lazuli_runtime::unique_id()) } else { message };
+        let message = Outgoing::new(bucket.subject(key), Format::Protobuf, record);
+        // Another record that comes back is only litter, and is swept.
+        let message = match bucket {
+            Bucket::Stacks => message.replacing_once(expected),
+            _ => message.replacing(expected),
+        };
         self.store(message).await.map(Revision)
     }
 

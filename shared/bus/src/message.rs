@@ -75,6 +75,13 @@ impl Outgoing {
         self.with_header("Nats-Expected-Last-Subject-Sequence", &last.0.to_string())
     }
 
+    /// A first write names no revision, so a late copy of it would be stored again once its subject
+    /// has been purged, and bring a deleted stack or its orders back. An id has the copy dropped.
+    pub fn replacing_once(self, last: Revision) -> Self {
+        let message = self.replacing(last);
+        if last == Revision::default() { message.with_id(&lazuli_runtime::unique_id()) } else { message }
+    }
+
     pub(crate) fn with_header(mut self, name: &'static str, value: &str) -> Self {
         // A value may quote a user's text, which must not start a header of its own.
         let line = value.chars().take(MAX_HEADER_CHARS).map(|c| if c.is_control() { ' ' } else { c });

@@ -188,13 +188,25 @@ impl Coordinator {
         let Some((name, entry)) =
             self.by_uid.get(&report.stack_uid).and_then(|n| Some((n, self.stacks.get_mut(n)?)))
         else {
-            return self.discard(Stream::Status, event).await;
+            return self.discard_stray_report(event).await;
         };
         if entry.tracked.absorb(ItemKey(report.item_key), report.standing.unwrap_or_default(), event.sequence)
         {
             self.unsettled.insert(name.clone(), event.traceparent().map(str::to_owned));
         }
         Ok(())
+    }
+
+    /// It may answer a reconcile event that has arrived after its stack has gone. If that stayed, the
+    /// service's next term would carry it out on a later stack of the same name.
+    async fn discard_stray_report(&self, report: &Incoming) -> anyhow::Result<()> {
+        if let Some((uid, key)) = subject::item_of(&report.subject) {
+            let [events, _] = subject::internal_filters(uid, Some(key));
+            if let Some(event) = self.bus.last(Stream::Reconcile, &events).await? {
+                self.discard(Stream::Reconcile, &event).await?;
+            }
+        }
+        self.discard(Stream::Status, report).await
     }
 
     /// Drops a message about a stack that is gone. That changes nothing in Azure.

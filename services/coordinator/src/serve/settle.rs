@@ -240,7 +240,8 @@ pub(super) async fn send(
         let share = subject::share(kind.service(), Partition::of(id.subscription()));
         let subject = subject::reconcile(&share, &format!("{}.{key}", assignment.stack_uid));
         let message = span.in_scope(|| Outgoing::new(subject, Format::Protobuf, assignment));
-        storing.push(bus.store(message.replacing(entry.assigned_at.get(key).copied().unwrap_or_default())));
+        storing
+            .push(bus.store(message.replacing_once(entry.assigned_at.get(key).copied().unwrap_or_default())));
     }
     let sequences: Vec<u64> = futures::stream::iter(storing).buffered(DISPATCH_WINDOW).try_collect().await?;
     for ((key, _, assignment), sequence) in dispatch.into_iter().zip(&sequences) {

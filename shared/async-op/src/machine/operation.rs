@@ -229,15 +229,16 @@ impl Machine {
         let is_in_the_way = self.is_removing() || self.pace == Pace::Hold;
         let may_be_hidden = self.item.is_hidden_while_created() || !operation.unanswered;
         let looks_untouched = found.resource.as_ref().is_some_and(|it| revision(it) == operation.revision);
+        let may_lag = may_be_hidden && age < DOUBT || now < self.may_lag_until;
         match found.resource.as_ref().map(State::of) {
             // The read may lag, and a zone or link shows no sign of any operation until it ends.
-            Some(_) if looks_untouched && (may_be_hidden && age < DOUBT || now < self.may_lag_until) => {
+            Some(_) if looks_untouched && may_lag => {
                 return Some(self.keep_waiting(None, now));
             }
             Some(State::Running(_)) if !(is_in_the_way && age >= self.item.deadline()) => {
                 return Some(self.keep_waiting(None, now));
             }
-            None if verb == Verb::Create && may_be_hidden && age < DOUBT => {
+            None if verb == Verb::Create && may_lag => {
                 return Some(self.keep_waiting(None, now));
             }
             Some(State::Failed(word)) if !operation.unanswered => {

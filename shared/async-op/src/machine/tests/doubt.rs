@@ -43,18 +43,19 @@ fn a_zone_that_looks_untouched_is_not_written_again_while_the_write_may_run() {
 
 #[test]
 fn an_inherited_intent_is_not_sent_again_on_a_read_that_may_lag() {
-    let changes: [fn(&mut Bench); 2] = [|bench| bench.resize(2), |bench| bench.remove(Goal::Delete)];
+    let changes: [fn(&mut Bench); 3] =
+        [|bench| *bench = Bench::new(NIC), |bench| bench.resize(2), |bench| bench.remove(Goal::Delete)];
     for change in changes {
         let mut bench = Bench::ready(NIC);
-        let old = bench.ours(1, "Succeeded");
         change(&mut bench);
-        assert!(is_write(&bench.read(Some(old.clone()))));
+        let old = bench.standing().owned.then(|| bench.ours(1, "Succeeded"));
+        assert!(is_write(&bench.read(old.clone())));
         let sent = bench.now;
         for _ in 0..2 {
             bench.restart(bench.machine.record());
-            assert!(!is_write(&bench.read(Some(old.clone()))));
+            assert!(!is_write(&bench.read(old.clone())));
         }
-        assert!((0..40).any(|_| is_write(&bench.read(Some(old.clone())))));
+        assert!((0..40).any(|_| is_write(&bench.read(old.clone()))));
         assert!((seconds(8)..seconds(10)).contains(&bench.now.since(sent)));
     }
 }
