@@ -200,7 +200,8 @@ impl Coordinator {
     /// It may answer a reconcile event that has arrived after its stack has gone. If that stayed, the
     /// service's next term would carry it out on a later stack of the same name.
     async fn discard_stray_report(&self, report: &Incoming) -> anyhow::Result<()> {
-        if let Some((uid, key)) = subject::item_of(&report.subject) {
+        let is_gone = |uid: &str| !self.by_uid.contains_key(uid) && !uid.contains(['*', '>']);
+        if let Some((uid, key)) = subject::item_of(&report.subject).filter(|(uid, _)| is_gone(uid)) {
             let [events, _] = subject::internal_filters(uid, Some(key));
             if let Some(event) = self.bus.last(Stream::Reconcile, &events).await? {
                 self.discard(Stream::Reconcile, &event).await?;
