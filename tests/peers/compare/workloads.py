@@ -48,14 +48,17 @@ def vnet(number: int) -> Json:
     return {
         "name": f"vnet{number}",
         "addressPrefixes": [f"10.{number}.0.0/16"],
-        "subnets": [{"name": "main", "addressPrefix": f"10.{number}.0.0/20"}],
+        # azurerm locks a subnet by its bare name, so a shared name would put all its NICs in one queue.
+        "subnets": [{"name": f"subnet{number}", "addressPrefix": f"10.{number}.0.0/20"}],
     }
 
 
 def nics(count: int, vnets: int) -> Json:
     return HOME | {
         "virtualNetworks": [vnet(n) for n in range(vnets)],
-        "networkInterfaces": [{"name": f"nic{n}", "subnet": f"vnet{n % vnets}/main"} for n in range(count)],
+        "networkInterfaces": [
+            {"name": f"nic{n}", "subnet": f"vnet{n % vnets}/subnet{n % vnets}"} for n in range(count)
+        ],
     }
 
 
