@@ -1,4 +1,4 @@
-//! The least time that Azure allows. These figures are Azure's, and owe nothing to Lazuli's own graph.
+//! The least time that Azure allows, where each resource is written by itself. The durations are Azure's.
 
 /// Seconds that an operation takes, and the `Retry-After` of its first answer and of each poll.
 #[derive(Clone, Copy)]

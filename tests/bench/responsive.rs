@@ -55,7 +55,8 @@ pub async fn settled() -> Vec<Figure> {
     sleep(RESYNC * RESYNCS).await;
     let (log, stored) = (system.azure.log().await, store_writes(&system).await - stored);
     system.finish().await;
-    assert!(arm_calls(&log) >= f64::from(RESYNCS), "nothing was checked for drift");
+    let checks = log.requests().filter(|request| request.path.contains("/networkInterfaces")).count();
+    assert!(checks >= RESYNCS as usize, "the NICs were not checked for drift");
     vec![
         figure("ARM writes", log.writes().len() as f64).at_most(0.0),
         figure("ARM calls an item a resync", arm_calls(&log) / 303.0 / f64::from(RESYNCS)).at_most(0.05),

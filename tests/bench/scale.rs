@@ -98,10 +98,11 @@ pub async fn fleet(stacks: usize) -> Vec<Figure> {
 pub async fn durable() -> Vec<Figure> {
     let setup = Setup { nats_servers: 3, nats_config: "jetstream { sync_interval: always }", ..INSTANT };
     let fleet = Fleet::create(setup, 1000).await;
+    let peaks = fleet.system.nats.process_ids().into_iter().map(|server| Usage::of([server]).peak_mib);
     let figures = vec![
         fleet.rate(),
         fleet.cpu("the three NATS servers", fleet.nats),
-        figure("The three NATS servers' peak, MiB", fleet.nats.peak_mib),
+        figure("The largest NATS server's peak, MiB", peaks.fold(0.0, f64::max)),
     ];
     fleet.system.finish().await;
     figures

@@ -95,6 +95,7 @@ pub fn drive<H: Host>(
         machine: Box::new(machine),
         stored: fingerprint(&stored),
         reported: reported.map(Reported::of),
+        inherited: stored.standing.as_ref().and_then(|standing| standing.version),
         lock,
         permit: None,
         observer: Observer::default(),
@@ -130,6 +131,8 @@ struct Driver<'a, H: Host> {
     machine: Box<Machine>,
     stored: u64,
     reported: Option<Reported>,
+    /// The version of the record that it resumed from, on which a predecessor may have reported.
+    inherited: Option<Version>,
     lock: Option<H::Guard>,
     permit: Option<Box<(WriteKind, Permit)>>,
     observer: Observer,
@@ -336,7 +339,8 @@ impl<H: Host> Driver<'_, H> {
 
     /// Until it hears of a version, the coordinator assumes that it is being written.
     fn has_reported_version(&self) -> bool {
-        self.reported.is_some_and(|last| last.version == self.machine.standing().version)
+        let last = self.reported.map_or(self.inherited, |last| last.version);
+        last.is_some() && last == self.machine.standing().version
     }
 
     async fn store(&mut self) -> Result<(), H::Error> {

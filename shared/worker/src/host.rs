@@ -146,7 +146,12 @@ impl Host for ItemHost {
 
     fn take_assignment(&mut self) -> Option<Assignment> {
         let order = self.orders.borrow_and_update();
-        (std::mem::take(&mut self.is_awaited) || order.has_changed()).then(|| order.assignment.clone())
+        let is_new = std::mem::take(&mut self.is_awaited) || order.has_changed();
+        let assignment = is_new.then(|| order.assignment.clone())?;
+        // Its identity may have changed, and reads are shared only within one.
+        let item = Item::try_from(assignment.inputs.clone().unwrap_or_default());
+        self.siblings = item.ok().and_then(|item| self.shared.listings.join(&item));
+        Some(assignment)
     }
 
     fn has_assignment(&self) -> bool {

@@ -57,7 +57,8 @@ def main() -> int:
     results.write_text(json.dumps({"binaries": os.environ["LAZULI_BIN_DIR"], "rows": rows}, indent=2) + "\n")
     print(table(rows))
     print(f"Every run is in {results}, and its logs are in {logs}", file=sys.stderr)
-    return 1 if any(cell.failure for cell in cells) else 0
+    breached = any(cell.contender.name == "lazuli" and cell.result and cell.result.breaches for cell in cells)
+    return 1 if breached or any(cell.failure for cell in cells) else 0
 
 
 if __name__ == "__main__":
