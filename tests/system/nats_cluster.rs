@@ -84,7 +84,9 @@ async fn an_empty_store_deletes_nothing_and_an_apply_regains_everything_with_no_
     let log = system.azure.log().await;
     let peering = format!("{}/virtualNetworkPeerings/out", vnet("main"));
     for id in [format!("{}/subnets/spare", vnet("other")), peering, pool("work")] {
-        assert_eq!(log.writes_to(&id), ["DELETE"], "{id}");
+        // Deleting a peering changes the etag of the one that points back, so ARM may refuse a try.
+        let taken = log.writes().into_iter().filter(|write| write.is_for(&id) && write.status != Some(412));
+        assert_eq!(taken.map(|write| write.method.as_str()).collect::<Vec<_>>(), ["DELETE"], "{id}");
     }
     system.destroy("shop").await;
     system.azure.assert_empty().await;

@@ -13,6 +13,8 @@ use crate::{Bus, BusError, Incoming, Stream};
 const QUEUE: usize = 256;
 /// A stored message that does not come in this time may have been purged.
 const STORED_PATIENCE: Duration = Duration::from_secs(2);
+/// How often the end of what is stored is looked up again. It bounds the chase after a live writer.
+const MAX_RECHECKS: u32 = 3;
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 
 /// It acknowledges nothing: the reader's own records say what has been dealt with. Its methods are
@@ -91,10 +93,13 @@ impl Reader {
     /// Reads through one consumer until there is any doubt about it.
     async fn read(&mut self, goes_on: bool) -> Result<(), BusError> {
         // The leader says where the stored messages end, as the consumer may sit on a replica that lags.
-        let end = if self.caught_up { None } else { self.bus.last(self.stream, &self.filter).await? };
-        let end = end.map_or(0, |last| last.sequence);
-        let mut messages = None;
+        let mut end = if self.caught_up { 0 } else { self.end().await? };
+        let (mut messages, mut rechecks) = (None, if goes_on { 0 } else { MAX_RECHECKS });
         loop {
+            // A write that arrives late takes its subject's message away, and stands past the end.
+            if self.last_sequence >= end && end > 0 && rechecks > 0 {
+                (end, rechecks) = (self.end().await?, rechecks - 1);
+            }
             if self.last_sequence >= end && !std::mem::replace(&mut self.caught_up, true) {
                 self.deliver(None).await;
             }
@@ -113,6 +118,10 @@ impl Reader {
                 self.deliver(Some(message)).await;
             }
         }
+    }
+
+    async fn end(&self) -> Result<u64, BusError> {
+        Ok(self.bus.last(self.stream, &self.filter).await?.map_or(0, |last| last.sequence))
     }
 
     async fn deliver(&self, message: Option<Incoming>) {

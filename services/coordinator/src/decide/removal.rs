@@ -100,7 +100,8 @@ pub(super) fn plan<'a>(
             None => Goal::Delete,
         };
         let inputs = Inputs {
-            may_hold_ours: removal.kind == Kind::Subnet && users_remain,
+            // New inputs would repeat an abandonment that has ended, with no memory of what was ours.
+            may_hold_ours: removal.kind == Kind::Subnet && users_remain && !is_abandoned,
             stack_uid: planner.stack.stack().uid().to_owned(),
             id: removal.id.to_string(),
             goal: goal.into(),

@@ -151,3 +151,14 @@ fn what_holds_an_item_that_stayed_stays_whatever_azure_lists() {
     assert_eq!([SUBNET, VNET, GROUP].map(|path| world.goal(path)), [Goal::Release; 3]);
     assert_eq!(world.goal(ZONE), Goal::Delete);
 }
+
+#[test]
+fn an_abandoned_item_gets_one_order_whatever_the_others_report() {
+    let mut world = World::ready(SHOP);
+    let abandon = lazuli_api::v1::Farewell::Abandon;
+    world.store(admit::delete(&world.stack, abandon, Time(0)).unwrap().unwrap());
+    world.dispatch();
+    let first = world.assignment(SUBNET).1.clone();
+    world.run_but(&[SUBNET]);
+    assert_eq!(*world.assignment(SUBNET).1, first);
+}
