@@ -91,6 +91,7 @@ accounts {
             "$JS.API.STREAM.PURGE.{{ . }}"
             "$JS.API.CONSUMER.CREATE.{{ . }}.>"
             "$JS.API.CONSUMER.MSG.NEXT.{{ . }}.*"
+            "$JS.API.CONSUMER.INFO.{{ . }}.*"
             {{- end }}
             # Replies, to this account and to the others.
             "_INBOX.>"
@@ -113,6 +114,7 @@ accounts {
             # These name no subject, so they cannot be narrowed to one service.
             {{- range list "LAZULI_RECONCILE" "LAZULI_STATUS" "KV_lazuli_operations" }}
             "$JS.API.CONSUMER.MSG.NEXT.{{ . }}.*"
+            "$JS.API.CONSUMER.INFO.{{ . }}.*"
             "$JS.API.STREAM.MSG.GET.{{ . }}"
             {{- end }}
             "$JS.API.STREAM.MSG.GET.KV_lazuli_leases"
