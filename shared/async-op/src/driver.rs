@@ -262,7 +262,7 @@ impl<H: Host> Driver<'_, H> {
                 _turn = Some(self.host.turn().await);
                 self.store().await?;
                 if self.has_reported_version() {
-                    self.save().await?;
+                    report(self.host, &mut self.reported, self.machine.standing()).await?;
                 }
                 self.host.may_write()?;
             }
