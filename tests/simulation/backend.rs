@@ -11,6 +11,7 @@ use tokio::{
 };
 
 use crate::{
+    late_writes::Detour,
     process::Process,
     world::{State, World},
 };
@@ -113,6 +114,16 @@ impl Connection {
     }
 }
 
+impl State {
+    pub fn deliver(&mut self, message: Outgoing) -> Result<u64, BusError> {
+        let message = self.with_bugs(message);
+        let is_repeat = self.store.has_id_of(&message);
+        let stored = self.store.store(message.clone());
+        self.note_stored(&message, stored.is_ok() && !is_repeat);
+        stored
+    }
+}
+
 fn is_lease(subject: &str) -> bool {
     subject.strip_prefix("$KV.").is_some_and(|rest| rest.starts_with(Bucket::Leases.name()))
 }
@@ -138,14 +149,12 @@ impl Backend for Connection {
         }
         self.go_on(false).await;
         self.world.state().check_publish(&message);
-        self.call(&subject, true, |state| {
-            let message = state.with_bugs(message);
-            let is_repeat = state.store.has_id_of(&message);
-            let stored = state.store.store(message.clone());
-            state.note_stored(&message, stored.is_ok() && !is_repeat);
-            stored
-        })
-        .await
+        let is_held = |detour: &mut Detour| detour.takes(&message) && !detour.is_copy;
+        if self.world.state().detour.as_mut().is_some_and(is_held) {
+            sleep(TIMEOUT).await;
+            return Err(no_answer(&subject));
+        }
+        self.call(&subject, true, |state| state.deliver(message)).await
     }
 
     async fn last(&self, stream: Stream, filter: &str) -> Result<Option<Incoming>, BusError> {

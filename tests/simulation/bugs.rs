@@ -18,6 +18,7 @@ use crate::{
 };
 
 const MAX_SEEDS: u64 = 100;
+const FENCE: &str = "Lazuli-Fence";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Bug {
@@ -27,6 +28,10 @@ pub enum Bug {
     UncheckedGeneration,
     /// Whatever is read passes for ours.
     UncheckedOwnership,
+    /// Every group passes for empty.
+    UncheckedContents,
+    /// A first write counts, however late it comes.
+    Unfenced,
 }
 
 impl State {
@@ -46,12 +51,19 @@ impl State {
                     self.store.store(Outgoing::new(subject, lazuli_api::Format::Protobuf, &report)).unwrap();
                 }
             }
+            Some(Bug::Unfenced) if message.headers.get(FENCE).is_some() => {
+                message.headers.insert(FENCE, u64::MAX.to_string());
+            }
             _ => {}
         }
         message
     }
 
-    pub fn forge_mark(&self, body: &mut Value) {
+    /// Changes Azure's answer on its way to Lazuli.
+    pub fn falsify(&self, path: &str, body: &mut Value) {
+        if self.bug == Some(Bug::UncheckedContents) && path.ends_with("/resources") {
+            body["value"] = Value::Array(Vec::new());
+        }
         if self.bug == Some(Bug::UncheckedOwnership) && body["location"].is_string() && body["id"].is_string()
         {
             let id = id_of(body);
@@ -80,4 +92,9 @@ fn a_missing_generation_check_is_caught() {
 #[test]
 fn a_missing_ownership_check_is_caught() {
     assert_caught(Bug::UncheckedOwnership, Promise::TouchesOnlyItsOwn);
+}
+
+#[test]
+fn a_missing_look_into_a_group_is_caught() {
+    assert_caught(Bug::UncheckedContents, Promise::TouchesOnlyItsOwn);
 }

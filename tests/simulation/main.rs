@@ -1,13 +1,15 @@
 //! The real coordinator and services in one thread, on a virtual clock, over a store in memory and
 //! the simulator's model of Azure.
 //!
-//! `LAZULI_SEEDS=N` sets how many seeds run. `LAZULI_SEED=N` runs that one and prints its history.
+//! `LAZULI_SEEDS=N` sets how many seeds run, and `LAZULI_FIRST_SEED=N` where they start.
+//! `LAZULI_SEED=N` runs that one and prints its history.
 #![cfg(test)]
 
 mod azure;
 mod backend;
 mod bugs;
 mod crash_points;
+mod late_writes;
 mod process;
 mod promises;
 mod seeds;
@@ -17,3 +19,6 @@ mod storm;
 mod transport;
 mod user;
 mod world;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

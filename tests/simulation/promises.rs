@@ -9,7 +9,7 @@ use lazuli_api::{
     ArmId, Format, ItemKey, Kind, OWNER_TAG, Time, condition,
     v1::{OperationRecord, Report, StateEvent},
 };
-use lazuli_arm_sim::model::Request;
+use lazuli_arm_sim::model::{Body, Reply, Request, Response};
 use lazuli_bus::{Bucket, Outgoing, Stream, decode_stored};
 use serde_json::Value;
 
@@ -40,6 +40,12 @@ pub struct Ledger {
     stacks: BTreeMap<String, Account>,
     /// What somebody else has made.
     pub foreign: Vec<ArmId>,
+    /// What is foreign and has been on no page yet of the list that is being read.
+    unseen: BTreeSet<ItemKey>,
+    /// What is foreign and was missing from the last list of its group, which no DELETE has followed.
+    unlisted: BTreeSet<ItemKey>,
+    /// What was unlisted when its group was deleted. No client could have known of it.
+    forfeit: BTreeSet<ItemKey>,
     /// What a request has dropped, until a later one that has it is Ready.
     dropped: BTreeSet<ItemKey>,
     pub writes: Vec<String>,
@@ -74,7 +80,21 @@ impl Ledger {
     }
 
     fn holds_foreign(&self, id: &ArmId) -> bool {
-        self.foreign.iter().flat_map(ArmId::lineage).any(|it| it.key() == id.key())
+        !self.foreign_in(id).is_empty()
+    }
+
+    fn foreign_in(&self, id: &ArmId) -> Vec<ItemKey> {
+        let is_inside = |foreign: &&ArmId| foreign.lineage().any(|it| it.key() == id.key());
+        self.foreign.iter().filter(is_inside).map(ArmId::key).collect()
+    }
+
+    /// Whether a DELETE of `id` takes along something foreign that Lazuli could have known of.
+    fn deletes_foreign(&mut self, id: &ArmId) -> bool {
+        let inside = BTreeSet::from_iter(self.foreign_in(id));
+        let is_knowable = !inside.is_subset(&self.unlisted);
+        self.unlisted.retain(|key| !inside.contains(key));
+        self.forfeit.extend(inside);
+        is_knowable
     }
 }
 
@@ -161,13 +181,40 @@ impl State {
         if !has_intent {
             self.broke(Promise::StoresIntentFirst, write.clone());
         }
-        if self.ledger.is_foreign(&id) || (is_delete && self.ledger.holds_foreign(&id)) {
+        if self.ledger.is_foreign(&id) || (is_delete && self.ledger.deletes_foreign(&id)) {
             self.broke(Promise::TouchesOnlyItsOwn, write.clone());
         }
         if is_delete && !self.ledger.is_dropped(&id) {
             self.broke(Promise::DeletesOnlyOnRequest, write.clone());
         }
         self.ledger.writes.push(write);
+    }
+
+    /// As Azure answers.
+    pub fn note_answer(&mut self, path: &str, query: &str, reply: &Reply) {
+        self.write_off_forfeit();
+        let Some(group) = path.strip_suffix("/resources").and_then(|it| it.parse::<ArmId>().ok()) else {
+            return;
+        };
+        let Reply::Send(Response { status: 200, body: Body::Json(list), .. }) = reply else { return };
+        let inside = self.ledger.foreign_in(&group);
+        let Ledger { unseen, unlisted, .. } = &mut self.ledger;
+        if !query.to_lowercase().contains("skiptoken") {
+            unseen.extend(&inside);
+        }
+        list["value"].as_array().unwrap().iter().for_each(|it| _ = unseen.remove(&id_of(it).key()));
+        unlisted.retain(|key| !inside.contains(key));
+        if list["nextLink"].is_null() {
+            unlisted.extend(inside.into_iter().filter(|key| unseen.remove(key)));
+        }
+    }
+
+    fn write_off_forfeit(&mut self) {
+        let Ledger { foreign, forfeit, .. } = &mut self.ledger;
+        let count = foreign.len();
+        foreign.retain(|id| !forfeit.contains(&id.key()) || self.azure.resource(id).is_some());
+        forfeit.retain(|key| foreign.iter().any(|id| id.key() == *key));
+        self.outcome.lost_unlisted |= foreign.len() < count;
     }
 
     pub fn check_azure_has(&mut self, stack: &str, shape: &Shape, promise: Promise) {
@@ -207,7 +254,7 @@ impl State {
     /// Whether the store has the events and records of so many items, and no more.
     pub fn has_records_of(&self, items: usize) -> bool {
         let streams = [Stream::Reconcile, Stream::Status, Stream::Bucket(Bucket::Operations)];
-        streams.into_iter().all(|stream| self.store.all(stream, ">").count() == items)
+        streams.into_iter().all(|stream| self.store.sound(stream).count() == items)
     }
 
     /// A `Retry-After` is excused only if the process that heard it was disturbed before it could store it.

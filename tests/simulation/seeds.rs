@@ -1,5 +1,7 @@
 //! The promises hold whatever a seed draws.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use crate::{storm, world::failures_among};
 
 const DEFAULT_SEEDS: u64 = 500;
@@ -15,13 +17,23 @@ fn the_promises_hold_for_every_seed() {
         println!("{}", outcome.history.join("\n"));
         return assert_eq!(outcome.broken, []);
     }
-    let failures = failures_among(setting("LAZULI_SEEDS").unwrap_or(DEFAULT_SEEDS), |seed| {
+    let (first, count) =
+        (setting("LAZULI_FIRST_SEED").unwrap_or(0), setting("LAZULI_SEEDS").unwrap_or(DEFAULT_SEEDS));
+    let excused = AtomicU64::new(0);
+    let failures = failures_among(count, |number| {
+        let seed = first + number;
         let failure = match std::panic::catch_unwind(|| storm::run(seed, None)) {
-            Ok(outcome) => format!("{:?}", outcome.broken.first()?),
-            Err(_) => "a panic".to_owned(),
+            Ok(outcome) => {
+                excused.fetch_add(outcome.lost_unlisted.into(), Ordering::Relaxed);
+                format!("LAZULI_SEED={seed}: {:?}", outcome.broken.first()?)
+            }
+            Err(_) => format!("LAZULI_SEED={seed}: a panic"),
         };
-        Some(format!("LAZULI_SEED={seed}: {failure}"))
+        // A long run need not end before its first failure is looked into.
+        println!("{failure}");
+        Some(failure)
     });
+    println!("{count} seeds; in {excused:?} a group went with a foreign resource that ARM's list left out");
     assert!(failures.is_empty(), "{} seeds fail:\n{}", failures.len(), failures.join("\n"));
 }
 

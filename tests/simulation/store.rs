@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use lazuli_bus::{BusError, Incoming, Outgoing, Stream};
+use lazuli_bus::{BusError, Incoming, Outgoing, Sieve, Stream, Verdict};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 pub struct Store {
@@ -93,6 +93,12 @@ impl Store {
 
     pub fn all<'a>(&'a self, stream: Stream, filter: &str) -> impl DoubleEndedIterator<Item = &'a Incoming> {
         self.logs[index(stream)].messages.values().filter(move |it| matches(filter, &it.subject))
+    }
+
+    /// Without fences and what they void.
+    pub fn sound(&self, stream: Stream) -> impl Iterator<Item = &Incoming> {
+        let mut sieve = Sieve::default();
+        self.all(stream, ">").filter(move |it| sieve.judge(it) == Verdict::Sound)
     }
 
     pub fn last(&self, stream: Stream, filter: &str) -> Option<&Incoming> {

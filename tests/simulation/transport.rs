@@ -31,6 +31,7 @@ impl Transport for Process {
             let call = format!("{} {}", sent.method, sent.path);
             state.check_request(self.program, &sent);
             let reply = state.azure.serve(sent);
+            state.note_answer(request.url.path(), request.url.query().unwrap_or_default(), &reply);
             match &reply {
                 Reply::Send(it) => state.note(format_args!("{call}: {} {:?}", it.status, it.error_code)),
                 silence => state.note(format_args!("{call}: {silence:?}")),
@@ -48,7 +49,7 @@ impl Transport for Process {
             reply.headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
         let mut response = Response::new(reply.status, &headers.collect(), b"", lazuli_runtime::now());
         if let Body::Json(mut body) = reply.body {
-            self.world.state().forge_mark(&mut body);
+            self.world.state().falsify(request.url.path(), &mut body);
             response.body = Some(body);
         }
         Ok(response)

@@ -86,7 +86,8 @@ impl User {
         let what = format!("{} is {:?}", self.stack, self.shape);
         self.world
             .until(&what, |state| {
-                let is_stored = state.store.last(Stream::Bucket(Bucket::Stacks), &record).is_some();
+                let is_stored =
+                    state.store.sound(Stream::Bucket(Bucket::Stacks)).any(|it| it.subject == record);
                 state.ledger.is_settled(self.stack) && is_stored != self.shape.0.is_empty()
             })
             .await

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     azure::Azure,
     bugs::Bug,
+    late_writes::Detour,
     process::Trap,
     promises::{Ledger, Promise},
     store::Store,
@@ -37,6 +38,7 @@ pub struct State {
     /// The share of messages that meet with a fault.
     pub message_faults: f64,
     pub trap: Option<Trap>,
+    pub detour: Option<Detour>,
     pub bug: Option<Bug>,
     pub outcome: Outcome,
 }
@@ -45,6 +47,8 @@ pub struct State {
 pub struct Outcome {
     pub history: Vec<String>,
     pub broken: Vec<(Promise, String)>,
+    /// A group has gone with a foreign resource that ARM's list left out.
+    pub lost_unlisted: bool,
 }
 
 impl World {
@@ -60,6 +64,7 @@ impl World {
                 ledger: Ledger::default(),
                 message_faults: 0.0,
                 trap: None,
+                detour: None,
                 bug: None,
                 outcome: Outcome::default(),
             })));

@@ -121,7 +121,7 @@ impl Nats {
         mut edit: impl FnMut(&mut M) -> bool,
     ) {
         let mut edited = 0;
-        for stored in self.stored(&format!("KV_{bucket}")).await {
+        for stored in self.records(&format!("KV_{bucket}")).await {
             let mut record = M::decode(&stored.payload[..]).unwrap();
             if edit(&mut record) {
                 self.publish(&stored.subject, &[PROTOBUF], record.encode_to_vec()).await;
@@ -172,6 +172,11 @@ impl Nats {
             }
         }
         messages
+    }
+
+    /// What a stream holds besides the fences of the coordinator's terms.
+    pub async fn records(&self, stream: &str) -> Vec<Message> {
+        self.stored(stream).await.into_iter().filter(|it| !it.subject.contains(".fence_")).collect()
     }
 
     /// The refused events, once there are at least `count`.

@@ -91,7 +91,7 @@ async fn an_invalid_manifest_is_refused_whole_with_every_problem() {
     for part in ["virtualNetworks[0].addressPrefixes", "dnsServers", "links[0].virtualNetwork"] {
         assert!(error.to_string().contains(part), "{part} in {error}");
     }
-    assert!(system.nats.stored("KV_lazuli_stacks").await.is_empty());
+    assert!(system.nats.records("KV_lazuli_stacks").await.is_empty());
     system.finish().await;
 }
 

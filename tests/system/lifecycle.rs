@@ -160,7 +160,7 @@ async fn a_stack_is_deleted_in_reverse_order_and_leaves_nothing_in_azure_or_nats
         "KV_lazuli_operations",
         "KV_lazuli_progress",
     ] {
-        let look = async || require(system.nats.stored(stream).await, Vec::is_empty);
+        let look = async || require(system.nats.records(stream).await, Vec::is_empty);
         eventually(&format!("{stream} to empty"), look).await;
     }
     system.finish().await;

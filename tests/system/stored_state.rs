@@ -13,6 +13,7 @@ use prost::Message as _;
 use serde_json::{Value, json};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures");
+const KEPT_HEADERS: [&str; 2] = ["Content-Type", "Lazuli-Fence"];
 const LATE: &str = "networkInterfaces/late";
 
 /// The stack `shop` with one NIC still being created, a refused event, and an event that waits.
@@ -37,7 +38,9 @@ async fn write_fixture() {
     let mut streams = Vec::new();
     for stream in system.nats.streams().await {
         let saved = |it: &Message| {
-            json!([it.subject, it.header("Content-Type"), BASE64_STANDARD.encode(&it.payload)])
+            let headers: Value =
+                KEPT_HEADERS.into_iter().filter_map(|name| Some((name, it.header(name)?))).collect();
+            json!([it.subject, headers, BASE64_STANDARD.encode(&it.payload)])
         };
         let messages: Vec<Value> =
             system.nats.stored(text(&stream["config"]["name"])).await.iter().map(saved).collect();
@@ -58,9 +61,10 @@ async fn restore(system: &System, fixture: &Value) {
         let config = &stream["config"];
         system.nats.manage(&format!("STREAM.CREATE.{}", text(&config["name"])), &config.to_string()).await;
         for message in list(&stream["messages"]) {
-            let headers = message[1].as_str().map(|it| ("Content-Type", it));
+            let headers =
+                Vec::from_iter(message[1].as_object().unwrap().iter().map(|(k, v)| (&**k, text(v))));
             let payload = BASE64_STANDARD.decode(text(&message[2])).unwrap();
-            system.nats.publish(text(&message[0]), headers.as_slice(), payload).await;
+            system.nats.publish(text(&message[0]), &headers, payload).await;
         }
     }
     // Subnets, pools and SOA records come with their parents.

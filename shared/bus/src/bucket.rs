@@ -29,8 +29,13 @@ impl Bucket {
         }
     }
 
+    /// What all of its subjects start with.
+    pub fn range(self) -> String {
+        format!("$KV.{}", self.name())
+    }
+
     pub fn subject(self, key: &str) -> String {
-        format!("$KV.{}.{key}", self.name())
+        format!("{}.{key}", self.range())
     }
 
     /// The key that a message of this bucket is stored under.
@@ -74,12 +79,7 @@ impl Bus {
         expected: Revision,
     ) -> Result<Revision, BusError> {
         let message = Outgoing::new(bucket.subject(key), Format::Protobuf, record);
-        // Another record that comes back is only litter, and is swept.
-        let message = match bucket {
-            Bucket::Stacks => message.replacing_once(expected),
-            _ => message.replacing(expected),
-        };
-        self.store(message).await.map(Revision)
+        self.store(message.replacing(expected)).await.map(Revision)
     }
 
     /// Stores a message after `last`, so that a former writer's, arriving late, is refused. If the

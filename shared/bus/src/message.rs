@@ -75,13 +75,6 @@ impl Outgoing {
         self.with_header("Nats-Expected-Last-Subject-Sequence", &last.0.to_string())
     }
 
-    /// A first write names no revision, so a late copy of it would be stored again once its subject
-    /// has been purged, and bring a deleted stack or its orders back. An id has the copy dropped.
-    pub fn replacing_once(self, last: Revision) -> Self {
-        let message = self.replacing(last);
-        if last == Revision::default() { message.with_id(&lazuli_runtime::unique_id()) } else { message }
-    }
-
     pub(crate) fn with_header(mut self, name: &'static str, value: &str) -> Self {
         // A value may quote a user's text, which must not start a header of its own.
         let line = value.chars().take(MAX_HEADER_CHARS).map(|c| if c.is_control() { ' ' } else { c });
@@ -92,7 +85,7 @@ impl Outgoing {
 
 impl Incoming {
     /// NATS keeps the case of header names, and clients differ in it.
-    fn header(&self, name: &str) -> Option<&str> {
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
         let mut headers = self.headers.as_ref()?.iter();
         let (_, values) =
             headers.find(|(other, _)| AsRef::<str>::as_ref(other).eq_ignore_ascii_case(name))?;
@@ -134,6 +127,11 @@ impl From<async_nats::Message> for Incoming {
 struct Versioned {
     #[prost(uint32, tag = "1")]
     format_version: u32,
+}
+
+/// The payload of a stored message whose subject says all.
+pub(crate) fn version_only() -> Vec<u8> {
+    Versioned { format_version: FORMAT_VERSION }.encode_to_vec()
 }
 
 pub fn decode_stored<M: Message + Default>(payload: &[u8]) -> Result<M, Unreadable> {

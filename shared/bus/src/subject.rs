@@ -49,9 +49,14 @@ pub fn share(service: Service, partition: Partition) -> String {
     format!("{}.{partition}", service.token())
 }
 
+/// What the subjects of a partition's reconcile events start with.
+pub fn reconcile_range(share: &str) -> String {
+    format!("lazuli.reconcile.{share}")
+}
+
 /// `item` is `<stack uid>.<item key>`, or a wildcard.
 pub fn reconcile(share: &str, item: &str) -> String {
-    format!("lazuli.reconcile.{share}.{item}")
+    format!("{}.{item}", reconcile_range(share))
 }
 
 pub fn status(share: &str, item: &str) -> String {

@@ -8,7 +8,9 @@ use lazuli_api::{
     v1::{self, Assignment, OperationRecord, Phase, Standing, Version},
 };
 use lazuli_async_op::{Host, Machine, Resumed, Siblings, Stop, drive};
-use lazuli_bus::{Bucket, Follower, Incoming, Revision, Stream, Unreadable, decode_stored, subject};
+use lazuli_bus::{
+    Bucket, Follower, Incoming, Revision, Sieve, Stream, Unreadable, Verdict, decode_stored, subject,
+};
 use lazuli_runtime::now;
 use tokio::{
     sync::watch,
@@ -38,6 +40,7 @@ enum Ended {
 struct Supervisor {
     shared: Arc<Shared>,
     past: Past,
+    sieve: Sieve,
     /// Of the items that have a task.
     orders: HashMap<Slot, watch::Sender<Order>>,
     tasks: JoinSet<anyhow::Result<Ended>>,
@@ -48,6 +51,7 @@ pub(crate) async fn serve(shared: Arc<Shared>) -> anyhow::Result<()> {
     let mut supervisor = Supervisor {
         shared: shared.clone(),
         past: Past::default(),
+        sieve: Sieve::default(),
         orders: HashMap::new(),
         tasks: JoinSet::new(),
         sleepers: Sleepers::default(),
@@ -85,7 +89,7 @@ impl Supervisor {
                     }
                 },
                 event = events.next() => {
-                    if let Some((slot, order)) = read_order(&event) {
+                    if let Some((slot, order)) = read_order(&mut self.sieve, &event) {
                         self.accept(slot, order)?;
                     }
                 }
@@ -122,7 +126,7 @@ impl Supervisor {
         // No task starts before running operations have their locks back, and ARM's pauses their budgets.
         let mut waiting = HashMap::new();
         while let Some(event) = events.next_stored().await {
-            let Some((slot, order)) = read_order(&event) else { continue };
+            let Some((slot, order)) = read_order(&mut self.sieve, &event) else { continue };
             let record = self.past.records.get(&slot).and_then(|stored| stored.record().ok());
             let goes_first =
                 record.as_ref().is_some_and(|it| it.operation.is_some() || it.not_before > now().0);
@@ -282,7 +286,10 @@ impl Supervisor {
     }
 }
 
-fn read_order(event: &Incoming) -> Option<(Slot, Order)> {
+fn read_order(sieve: &mut Sieve, event: &Incoming) -> Option<(Slot, Order)> {
+    if sieve.judge(event) != Verdict::Sound {
+        return None;
+    }
     let cause = match (Slot::of(&event.subject), decode_stored::<Assignment>(&event.payload)) {
         (Some(slot), Ok(assignment)) => {
             return Some((slot, Order { assignment, traceparent: event.traceparent().map(str::to_owned) }));

@@ -114,6 +114,12 @@ impl Tracked {
         self.graph.items.len() + self.removals.len()
     }
 
+    /// Of its items, those on their way out included.
+    pub fn ids(&self) -> impl Iterator<Item = (Kind, &ArmId)> {
+        let declared = self.graph.items.iter().map(|item| (item.kind, &item.id));
+        declared.chain(self.removals.iter().map(|removal| (removal.kind, &removal.id)))
+    }
+
     pub fn owner(&self) -> String {
         Owner::name(&self.record.installation, self.stack.namespace(), self.stack.name())
     }

@@ -4,7 +4,7 @@ use lazuli_api::{
     ErrorCode, Format, MAX_INSTALLATION_ITEMS,
     v1::{Error, EventPosition, Farewell, StackRecord},
 };
-use lazuli_bus::{Bucket, BusError};
+use lazuli_bus::{Bucket, BusError, Outgoing, Revision};
 use lazuli_runtime::{now, trace, unique_id};
 
 use super::{
@@ -143,7 +143,8 @@ impl Coordinator {
     pub(super) async fn store(&mut self, name: &StackName, record: StackRecord) -> anyhow::Result<()> {
         self.term.check()?;
         let expected = self.stacks.get(name).map(|entry| entry.revision).unwrap_or_default();
-        let revision = self.bus.put(Bucket::Stacks, &name.key(), &record, expected).await?;
+        let message = Outgoing::new(Bucket::Stacks.subject(&name.key()), Format::Protobuf, &record);
+        let revision = Revision(self.bus.store(self.record_fences.guard(message, expected)?).await?);
         let entry = self.stacks.entry(name.clone()).or_default();
         entry.revision = revision;
         let stack = entry.tracked.open();

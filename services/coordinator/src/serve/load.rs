@@ -6,7 +6,7 @@ use std::{
 };
 
 use lazuli_api::v1::{Assignment, StackRecord, SummaryRecord};
-use lazuli_bus::{Bucket, Bus, Follower, Incoming, Revision, Stream, Term, decode_stored, subject};
+use lazuli_bus::{Bucket, Bus, Fences, Follower, Incoming, Revision, Stream, Term, decode_stored, subject};
 use lazuli_runtime::{BadSetting, IdentityFile};
 use tokio::sync::Semaphore;
 
@@ -39,6 +39,8 @@ pub(super) async fn load(
         down: Vec::new(),
         items: 0,
         known: Positions::default(),
+        record_fences: Fences::of(Stream::Bucket(Bucket::Stacks)),
+        event_fences: Fences::of(Stream::Reconcile),
         forwards: Arc::new(Semaphore::new(MAX_FORWARDS)),
     };
     coordinator.load_stacks().await?;
@@ -55,7 +57,7 @@ pub(super) async fn load(
 /// Before a replica counts as ready, so that a rollout with the wrong name stops at its first pod.
 /// The load checks every record, so a failed read can be passed over here.
 pub(crate) async fn check_last_stack(bus: &Bus, installation: &str) -> Result<(), BadSetting> {
-    let last = bus.get(Bucket::Stacks, ">").await.ok().flatten();
+    let last = bus.get(Bucket::Stacks, "*.*").await.ok().flatten();
     let record = last.and_then(|last| decode_stored::<StackRecord>(&last.payload).ok());
     record.filter(|record| record.stack.is_some()).map_or(Ok(()), |it| check_installation(&it, installation))
 }
@@ -73,7 +75,8 @@ impl Coordinator {
     async fn load_stacks(&mut self) -> anyhow::Result<()> {
         let read = |stored: Incoming| {
             let key = Bucket::Stacks.key_of(&stored).to_owned();
-            Some((key, Revision(stored.sequence), Box::<[u8]>::from(&stored.payload[..])))
+            let counts = self.record_fences.admit(&stored);
+            counts.then(|| (key, Revision(stored.sequence), Box::<[u8]>::from(&stored.payload[..])))
         };
         for (key, revision, payload) in self.bus.entries(Bucket::Stacks, ">", read).await? {
             let record = decode_stored::<StackRecord>(&payload).map_err(|cause| cause.to_string());
@@ -119,6 +122,9 @@ impl Coordinator {
         let mut events = Follower::stored(&self.bus, Stream::Reconcile, &Stream::Reconcile.subjects());
         while let Some(event) = events.next_stored().await {
             self.known.reconcile = event.sequence;
+            if !self.event_fences.admit(&event) {
+                continue;
+            }
             let item = subject::item_of(&event.subject).and_then(|(uid, key)| {
                 let name = self.by_uid.get(uid)?;
                 Some((name, self.stacks.get_mut(name)?, key))

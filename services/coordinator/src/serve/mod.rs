@@ -4,8 +4,8 @@ mod announce;
 mod answer;
 mod change;
 mod discovery;
+mod dispatch;
 mod events;
-mod fence;
 mod forward;
 mod hints;
 mod inquiries;
@@ -15,6 +15,7 @@ mod load;
 mod metrics;
 mod request;
 mod settle;
+mod takeover;
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
@@ -26,7 +27,7 @@ use lazuli_api::{
     ItemKey, Service,
     v1::{Report, StackStatus, SummaryRecord},
 };
-use lazuli_bus::{Bus, Incoming, Revision, Stream, Term, decode_stored, subject};
+use lazuli_bus::{Bus, Fences, Incoming, Revision, Stream, Term, decode_stored, subject};
 use lazuli_runtime::IdentityFile;
 use tokio::sync::Semaphore;
 
@@ -64,6 +65,8 @@ struct Coordinator {
     items: usize,
     /// How far the reconcile and the status stream are known. No purge goes further.
     known: Positions,
+    record_fences: Fences,
+    event_fences: Fences,
     /// Bounds the requests that wait for a service's answer.
     forwards: Arc<Semaphore>,
 }
@@ -104,8 +107,7 @@ pub(crate) async fn serve(
     let starting = async {
         let (mut coordinator, reports, mut events) =
             load::load(bus.clone(), term, installation, identities).await?;
-        coordinator.survey();
-        coordinator.fence().await?;
+        coordinator.take_over().await?;
         // An event that the last term may have half applied goes before any new request.
         while let Some(event) = events.follower.next_stored().await {
             coordinator.take_event(&mut events, &event).await?;
@@ -188,26 +190,13 @@ impl Coordinator {
         let Some((name, entry)) =
             self.by_uid.get(&report.stack_uid).and_then(|n| Some((n, self.stacks.get_mut(n)?)))
         else {
-            return self.discard_stray_report(event).await;
+            return self.discard(Stream::Status, event).await;
         };
         if entry.tracked.absorb(ItemKey(report.item_key), report.standing.unwrap_or_default(), event.sequence)
         {
             self.unsettled.insert(name.clone(), event.traceparent().map(str::to_owned));
         }
         Ok(())
-    }
-
-    /// It may answer a reconcile event that has arrived after its stack has gone. If that stayed, the
-    /// service's next term would carry it out on a later stack of the same name.
-    async fn discard_stray_report(&self, report: &Incoming) -> anyhow::Result<()> {
-        let is_gone = |uid: &str| !self.by_uid.contains_key(uid) && !uid.contains(['*', '>']);
-        if let Some((uid, key)) = subject::item_of(&report.subject).filter(|(uid, _)| is_gone(uid)) {
-            let [events, _] = subject::internal_filters(uid, Some(key));
-            if let Some(event) = self.bus.last(Stream::Reconcile, &events).await? {
-                self.discard(Stream::Reconcile, &event).await?;
-            }
-        }
-        self.discard(Stream::Status, report).await
     }
 
     /// Drops a message about a stack that is gone. That changes nothing in Azure.

@@ -1,13 +1,13 @@
 //! Carries out the plans of the stacks that something has disturbed.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
-use futures::{StreamExt, TryStreamExt, future::try_join_all};
+use futures::future::try_join_all;
 use lazuli_api::{
-    ArmId, Format, ItemKey, Kind, Partition, Service, condition, digest,
-    v1::{Assignment, Condition, ResourceStatus, StackStatus, SummaryRecord},
+    ArmId, ItemKey, Service, condition, digest,
+    v1::{Condition, ResourceStatus, StackStatus, SummaryRecord},
 };
-use lazuli_bus::{Bucket, Bus, Outgoing, Revision, Stream, Term, subject};
+use lazuli_bus::{Bucket, Bus, Fences, Stream, Term, subject};
 use lazuli_runtime::trace;
 use prost::Message;
 use tracing::{Instrument, Span};
@@ -15,11 +15,10 @@ use tracing::{Instrument, Span};
 use super::{
     Coordinator, Entry, Positions,
     announce::{MAX_STORED_LEFT, announce, announce_deletion, news, summary_key},
+    dispatch::{Dispatch, first_ranges, send},
 };
 use crate::decide::{Plan, StackName, Tracked, conditions, plan};
 
-/// How many reconcile events of a stack are on their way to the store at once.
-const DISPATCH_WINDOW: usize = 256;
 /// The writes of this many stacks go side by side, unless they have this many items before that.
 const BATCH_STACKS: usize = 32;
 const BATCH_ITEMS: usize = 1000;
@@ -39,7 +38,7 @@ struct Fold {
 
 /// What follows from one plan, detached from the state that it was made of.
 pub(super) struct Outcome {
-    dispatch: Vec<(ItemKey, Kind, Assignment)>,
+    dispatch: Dispatch,
     pub status: StackStatus,
     /// Removals that have ended, if it is time to take them off the record.
     ended: HashSet<ItemKey>,
@@ -99,10 +98,15 @@ impl Coordinator {
 
     /// After an error the stacks are missing from memory, which the end of the term rebuilds.
     async fn carry_out(&mut self, mut folds: Vec<Fold>) -> anyhow::Result<()> {
+        let mut ranges = BTreeSet::new();
+        for fold in &folds {
+            ranges.extend(first_ranges(&fold.entry, &fold.outcome.dispatch)?);
+        }
+        self.event_fences.raise(&self.bus, &self.term, ranges).await?;
         self.term.check()?;
         let writing = folds.iter_mut().map(|fold| {
             let span = fold.span.clone();
-            fold.write(&self.bus, &self.term, self.known).instrument(span)
+            fold.write(&self.bus, &self.term, &self.event_fences, self.known).instrument(span)
         });
         self.known.reconcile = try_join_all(writing).await?.into_iter().fold(self.known.reconcile, u64::max);
         for Fold { name, mut entry, span, outcome, is_gone, .. } in folds {
@@ -152,14 +156,21 @@ impl Coordinator {
 
 impl Fold {
     /// Gives how far it knows the reconcile stream.
-    async fn write(&mut self, bus: &Bus, term: &Term, mut known: Positions) -> anyhow::Result<u64> {
+    async fn write(
+        &mut self,
+        bus: &Bus,
+        term: &Term,
+        fences: &Fences,
+        mut known: Positions,
+    ) -> anyhow::Result<u64> {
         let Self { name, entry, strays, outcome, is_gone, .. } = self;
         let uid = entry.tracked.open().stack().uid().to_owned();
         for stray in strays {
             entry.assigned_at.remove(stray);
             purge_events(bus, &uid, Some(*stray), known).await?;
         }
-        known.reconcile = known.reconcile.max(send(bus, entry, std::mem::take(&mut outcome.dispatch)).await?);
+        known.reconcile =
+            known.reconcile.max(send(bus, fences, entry, std::mem::take(&mut outcome.dispatch)).await?);
         entry.status = std::mem::take(&mut outcome.status);
         entry.tally.count(&entry.status);
         if !*is_gone {
@@ -217,38 +228,6 @@ impl Outcome {
             dispatch: Vec::new(),
         }
     }
-}
-
-/// Gives the highest sequence written. Each event names the one that it replaces, so that a
-/// predecessor's, arriving late, is refused.
-pub(super) async fn send(
-    bus: &Bus,
-    entry: &mut Entry,
-    dispatch: Vec<(ItemKey, Kind, Assignment)>,
-) -> anyhow::Result<u64> {
-    if dispatch.is_empty() {
-        return Ok(0);
-    }
-    // In the trace of the request that they serve, whichever report has released them.
-    let span = tracing::info_span!(parent: None, "dispatch", otel.kind = "producer");
-    let span = trace::messaging(span, "send", &Stream::Reconcile.subjects());
-    trace::set(&span, "messaging.batch.message_count", i64::try_from(dispatch.len()).unwrap_or_default());
-    let span = trace::continued(span, Some(&entry.tracked.read().record().traceparent));
-    let mut storing = Vec::new();
-    for (key, kind, assignment) in &dispatch {
-        let id: ArmId = assignment.inputs.as_ref().map_or("", |inputs| &inputs.id).parse()?;
-        let share = subject::share(kind.service(), Partition::of(id.subscription()));
-        let subject = subject::reconcile(&share, &format!("{}.{key}", assignment.stack_uid));
-        let message = span.in_scope(|| Outgoing::new(subject, Format::Protobuf, assignment));
-        storing
-            .push(bus.store(message.replacing_once(entry.assigned_at.get(key).copied().unwrap_or_default())));
-    }
-    let sequences: Vec<u64> = futures::stream::iter(storing).buffered(DISPATCH_WINDOW).try_collect().await?;
-    for ((key, _, assignment), sequence) in dispatch.into_iter().zip(&sequences) {
-        entry.assigned_at.insert(key, Revision(*sequence));
-        entry.tracked.assign(key, assignment);
-    }
-    Ok(sequences.into_iter().max().unwrap_or(0))
 }
 
 async fn purge_events(

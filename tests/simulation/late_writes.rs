@@ -1,0 +1,98 @@
+//! A first write that reaches the store only after its stack has come and gone brings nothing back.
+
+use std::time::Duration;
+
+use lazuli_api::Kind;
+use lazuli_bus::Outgoing;
+use tokio::time::sleep;
+
+use crate::{
+    bugs::Bug,
+    promises::Promise,
+    shape::Shape,
+    storm,
+    user::User,
+    world::{Outcome, World},
+};
+
+const STACK_RECORD: &str = "$KV.lazuli_stacks.default.";
+const RECONCILE_EVENT: &str = "lazuli.reconcile.";
+const OPERATION_RECORD: &str = "$KV.lazuli_operations.";
+const RESYNC: Duration = Duration::from_secs(20);
+
+/// Holds back the first write to subjects with a prefix, other than a fence.
+pub struct Detour {
+    prefix: &'static str,
+    /// Only a copy is held back, so the writer's term goes on.
+    pub is_copy: bool,
+    held: Option<Outgoing>,
+}
+
+impl Detour {
+    pub fn takes(&mut self, message: &Outgoing) -> bool {
+        let is_wanted = message.subject.starts_with(self.prefix) && !message.subject.contains("fence_");
+        (is_wanted && self.held.is_none()).then(|| self.held = Some(message.clone())).is_some()
+    }
+}
+
+fn arrive_late(prefix: &'static str, is_copy: bool, bug: Option<Bug>) -> Outcome {
+    let shape = Shape::default().with(Kind::ResourceGroup);
+    let story = async |world: &World| {
+        world.state().bug = bug;
+        world.state().detour = Some(Detour { prefix, is_copy, held: None });
+        let (processes, mut user) = (storm::start(world, &shape, RESYNC), User::new(world, "shop", false));
+        for shape in [shape.clone(), Shape::default()] {
+            user.ask_for(shape).await?;
+            user.settled().await?;
+        }
+        world.until("the store is empty", |state| state.has_records_of(0)).await?;
+        {
+            let mut state = world.state();
+            let late = state.detour.take().unwrap().held.unwrap();
+            state.deliver(late).unwrap();
+        }
+        // First those that run see it, and then those that start.
+        for restarts in [&processes[..], &[]] {
+            sleep(Duration::from_mins(2)).await;
+            world.state().check_azure_has_only(&[]);
+            for process in restarts {
+                process.terminate();
+                process.restarted();
+            }
+        }
+        world.until("the store is empty", |state| state.has_records_of(0)).await?;
+        user.ask_for(shape.clone()).await?;
+        user.settled().await
+    };
+    World::run(0, 0.01, story).1
+}
+
+fn assert_harmless(prefix: &'static str) {
+    for is_copy in [false, true] {
+        let outcome = arrive_late(prefix, is_copy, None);
+        assert_eq!(outcome.broken, [], "{}", outcome.history.join("\n"));
+    }
+}
+
+#[test]
+fn a_late_stack_record_brings_no_stack_back() {
+    assert_harmless(STACK_RECORD);
+}
+
+#[test]
+fn a_late_reconcile_event_is_not_carried_out() {
+    assert_harmless(RECONCILE_EVENT);
+}
+
+#[test]
+fn a_late_operation_record_is_swept() {
+    assert_harmless(OPERATION_RECORD);
+}
+
+#[test]
+fn a_missing_fence_is_caught() {
+    for prefix in [STACK_RECORD, RECONCILE_EVENT] {
+        let broken = arrive_late(prefix, false, Some(Bug::Unfenced)).broken;
+        assert!(broken.iter().any(|(promise, _)| *promise == Promise::LeaksNothing), "{prefix}: {broken:?}");
+    }
+}
