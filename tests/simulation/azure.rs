@@ -23,10 +23,10 @@ impl Azure {
     }
 
     /// Serves a request of Lazuli's.
-    pub fn serve(&mut self, mut request: Request) -> Reply {
+    pub fn serve(&mut self, request: &mut Request) -> Reply {
         request.headers.push(("host".into(), HOST.into()));
         request.headers.push(("authorization".into(), self.authorization.clone()));
-        self.handle(&request)
+        self.handle(request)
     }
 
     /// A route of the control API. `None` if it answers with no body, or that something is missing.

@@ -9,6 +9,7 @@ mod azure;
 mod backend;
 mod bugs;
 mod crash_points;
+mod excuses;
 mod late_writes;
 mod process;
 mod promises;

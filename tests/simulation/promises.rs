@@ -9,7 +9,7 @@ use lazuli_api::{
     ArmId, Format, ItemKey, Kind, OWNER_TAG, Time, condition,
     v1::{OperationRecord, Report, StateEvent},
 };
-use lazuli_arm_sim::model::{Body, Reply, Request, Response};
+use lazuli_arm_sim::model::Request;
 use lazuli_bus::{Bucket, Outgoing, Stream, decode_stored};
 use serde_json::Value;
 
@@ -40,12 +40,6 @@ pub struct Ledger {
     stacks: BTreeMap<String, Account>,
     /// What somebody else has made.
     pub foreign: Vec<ArmId>,
-    /// What is foreign and has been on no page yet of the list that is being read.
-    unseen: BTreeSet<ItemKey>,
-    /// What is foreign and was missing from the last list of its group, which no DELETE has followed.
-    unlisted: BTreeSet<ItemKey>,
-    /// What was unlisted when its group was deleted. No client could have known of it.
-    forfeit: BTreeSet<ItemKey>,
     /// What a request has dropped, until a later one that has it is Ready.
     dropped: BTreeSet<ItemKey>,
     pub writes: Vec<String>,
@@ -83,18 +77,9 @@ impl Ledger {
         !self.foreign_in(id).is_empty()
     }
 
-    fn foreign_in(&self, id: &ArmId) -> Vec<ItemKey> {
+    pub fn foreign_in(&self, id: &ArmId) -> Vec<ItemKey> {
         let is_inside = |foreign: &&ArmId| foreign.lineage().any(|it| it.key() == id.key());
         self.foreign.iter().filter(is_inside).map(ArmId::key).collect()
-    }
-
-    /// Whether a DELETE of `id` takes along something foreign that Lazuli could have known of.
-    fn deletes_foreign(&mut self, id: &ArmId) -> bool {
-        let inside = BTreeSet::from_iter(self.foreign_in(id));
-        let is_knowable = !inside.is_subset(&self.unlisted);
-        self.unlisted.retain(|key| !inside.contains(key));
-        self.forfeit.extend(inside);
-        is_knowable
     }
 }
 
@@ -139,7 +124,11 @@ impl State {
         let verb = if is_stored { "store" } else { "drop" };
         self.note(format_args!("{verb} {} {}", message.subject, detail.unwrap_or_default()));
 
-        let Some(event) = state_event(message).filter(|_| is_stored) else { return };
+        if !is_stored {
+            return;
+        }
+        self.note_handle(message);
+        let Some(event) = state_event(message) else { return };
         let (stack, number) = (event.stack.as_ref().unwrap(), request_of(&event));
         let reason = stack.condition(condition::READY).map_or("", |ready| &ready.reason);
         self.note(format_args!("TELL {} on request {number}: {reason}", stack.name()));
@@ -181,40 +170,13 @@ impl State {
         if !has_intent {
             self.broke(Promise::StoresIntentFirst, write.clone());
         }
-        if self.ledger.is_foreign(&id) || (is_delete && self.ledger.deletes_foreign(&id)) {
+        if self.ledger.is_foreign(&id) || (is_delete && self.deletes_foreign(&id)) {
             self.broke(Promise::TouchesOnlyItsOwn, write.clone());
         }
         if is_delete && !self.ledger.is_dropped(&id) {
             self.broke(Promise::DeletesOnlyOnRequest, write.clone());
         }
         self.ledger.writes.push(write);
-    }
-
-    /// As Azure answers.
-    pub fn note_answer(&mut self, path: &str, query: &str, reply: &Reply) {
-        self.write_off_forfeit();
-        let Some(group) = path.strip_suffix("/resources").and_then(|it| it.parse::<ArmId>().ok()) else {
-            return;
-        };
-        let Reply::Send(Response { status: 200, body: Body::Json(list), .. }) = reply else { return };
-        let inside = self.ledger.foreign_in(&group);
-        let Ledger { unseen, unlisted, .. } = &mut self.ledger;
-        if !query.to_lowercase().contains("skiptoken") {
-            unseen.extend(&inside);
-        }
-        list["value"].as_array().unwrap().iter().for_each(|it| _ = unseen.remove(&id_of(it).key()));
-        unlisted.retain(|key| !inside.contains(key));
-        if list["nextLink"].is_null() {
-            unlisted.extend(inside.into_iter().filter(|key| unseen.remove(key)));
-        }
-    }
-
-    fn write_off_forfeit(&mut self) {
-        let Ledger { foreign, forfeit, .. } = &mut self.ledger;
-        let count = foreign.len();
-        foreign.retain(|id| !forfeit.contains(&id.key()) || self.azure.resource(id).is_some());
-        forfeit.retain(|key| foreign.iter().any(|id| id.key() == *key));
-        self.outcome.lost_unlisted |= foreign.len() < count;
     }
 
     pub fn check_azure_has(&mut self, stack: &str, shape: &Shape, promise: Promise) {
@@ -266,7 +228,12 @@ impl State {
             let may_be_unheard = self.ledger.disturbances.iter().any(|(program, time)| {
                 *program == caller.unwrap().0 && *time <= at && at.since(*time) < LONGEST_WAIT
             });
-            if !(may_be_unheard && matches!(breach["kind"].as_str(), Some("earlyPoll" | "earlyRetry"))) {
+            let is_excused = match breach["kind"].as_str().unwrap() {
+                "earlyPoll" | "earlyRetry" => may_be_unheard,
+                "writeDuringOperation" => self.excuses_as_blind(at, breach["path"].as_str().unwrap()),
+                _ => false,
+            };
+            if !is_excused {
                 self.broke(Promise::KeepsArmsRules, breach.to_string());
             }
         }

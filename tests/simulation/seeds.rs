@@ -1,6 +1,6 @@
 //! The promises hold whatever a seed draws.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::{collections::BTreeMap, sync::Mutex};
 
 use crate::{storm, world::failures_among};
 
@@ -19,12 +19,14 @@ fn the_promises_hold_for_every_seed() {
     }
     let (first, count) =
         (setting("LAZULI_FIRST_SEED").unwrap_or(0), setting("LAZULI_SEEDS").unwrap_or(DEFAULT_SEEDS));
-    let excused = AtomicU64::new(0);
+    let excused = Mutex::new(BTreeMap::<_, Vec<u64>>::new());
     let failures = failures_among(count, |number| {
         let seed = first + number;
         let failure = match std::panic::catch_unwind(|| storm::run(seed, None)) {
             Ok(outcome) => {
-                excused.fetch_add(outcome.lost_unlisted.into(), Ordering::Relaxed);
+                for excuse in outcome.excused {
+                    excused.lock().unwrap().entry(excuse).or_default().push(seed);
+                }
                 format!("LAZULI_SEED={seed}: {:?}", outcome.broken.first()?)
             }
             Err(_) => format!("LAZULI_SEED={seed}: a panic"),
@@ -33,7 +35,7 @@ fn the_promises_hold_for_every_seed() {
         println!("{failure}");
         Some(failure)
     });
-    println!("{count} seeds; in {excused:?} a group went with a foreign resource that ARM's list left out");
+    println!("excused among {count} seeds: {:?}", excused.lock().unwrap());
     assert!(failures.is_empty(), "{} seeds fail:\n{}", failures.len(), failures.join("\n"));
 }
 

@@ -16,7 +16,7 @@ impl Transport for Process {
     async fn exchange(&self, request: Request) -> Result<Response, ArmError> {
         assert_eq!(request.url.host_str(), Some(HOST));
         let headers = request.headers.iter();
-        let sent = model::Request {
+        let mut sent = model::Request {
             method: request.method.to_string(),
             path: request.url.path().to_owned(),
             query: request.url.query().unwrap_or_default().to_owned(),
@@ -30,10 +30,10 @@ impl Transport for Process {
             let mut state = self.world.state();
             let call = format!("{} {}", sent.method, sent.path);
             state.check_request(self.program, &sent);
-            let reply = state.azure.serve(sent);
-            state.note_answer(request.url.path(), request.url.query().unwrap_or_default(), &reply);
+            let reply = state.azure.serve(&mut sent);
+            state.note_answer(self.program, &sent, &reply);
             match &reply {
-                Reply::Send(it) => state.note(format_args!("{call}: {} {:?}", it.status, it.error_code)),
+                Reply::Send(it) => state.note(format_args!("{call}: {} {}", it.status, gist(it))),
                 silence => state.note(format_args!("{call}: {silence:?}")),
             }
             // A steady pace gives each run the crash points of the undisturbed one.
@@ -54,4 +54,12 @@ impl Transport for Process {
         }
         Ok(response)
     }
+}
+
+fn gist(response: &model::Response) -> &str {
+    let shown = match &response.body {
+        Body::Json(body) => body["properties"]["provisioningState"].as_str().or(body["status"].as_str()),
+        _ => None,
+    };
+    response.error_code.as_deref().or(shown).unwrap_or_default()
 }

@@ -1,6 +1,7 @@
 //! All that outlives a process, and the running of one world from start to end.
 
 use std::{
+    collections::BTreeSet,
     fmt::Display,
     num::NonZero,
     sync::{
@@ -16,6 +17,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     azure::Azure,
     bugs::Bug,
+    excuses::{Excuse, Hidden},
     late_writes::Detour,
     process::Trap,
     promises::{Ledger, Promise},
@@ -35,6 +37,7 @@ pub struct State {
     pub store: Store,
     pub azure: Azure,
     pub ledger: Ledger,
+    pub hidden: Hidden,
     /// The share of messages that meet with a fault.
     pub message_faults: f64,
     pub trap: Option<Trap>,
@@ -47,8 +50,7 @@ pub struct State {
 pub struct Outcome {
     pub history: Vec<String>,
     pub broken: Vec<(Promise, String)>,
-    /// A group has gone with a foreign resource that ARM's list left out.
-    pub lost_unlisted: bool,
+    pub excused: BTreeSet<Excuse>,
 }
 
 impl World {
@@ -62,6 +64,7 @@ impl World {
                 store: Store::new(),
                 azure: Azure::new(seed, scale),
                 ledger: Ledger::default(),
+                hidden: Hidden::default(),
                 message_faults: 0.0,
                 trap: None,
                 detour: None,

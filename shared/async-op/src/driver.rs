@@ -53,6 +53,8 @@ pub trait Host: Send + Sync {
     /// Waits for a turn to write. The process does not stop while a turn is held, so that the handle
     /// of a write gets stored.
     async fn turn(&self) -> Self::Guard;
+    /// The same for a poll, so that the wait which its answer asks for gets stored.
+    async fn turn_to_poll(&self) -> Self::Guard;
 
     /// Fails if another process may have taken over.
     fn may_write(&self) -> Result<(), Self::Error>;
@@ -68,7 +70,7 @@ pub struct Resumed<Guard> {
     pub stored: OperationRecord,
     /// Whether the coordinator has that record's standing.
     pub is_reported: bool,
-    /// The item's lock, if that record has an operation.
+    /// The item's lock, if that record has an operation and the lock was free.
     pub lock: Option<Guard>,
 }
 
@@ -265,6 +267,9 @@ impl<H: Host> Driver<'_, H> {
                     report(self.host, &mut self.reported, self.machine.standing()).await?;
                 }
                 self.host.may_write()?;
+            }
+            if matches!(action, Action::Poll(_)) {
+                _turn = Some(self.host.turn_to_poll().await);
             }
             // A drift check may queue for long behind users' changes, and one may come for this item.
             let is_check = self.machine.is_settled() && matches!(action, Action::Observe { .. });

@@ -10,13 +10,21 @@ use lazuli_api::{
 };
 use lazuli_arm::{Arm, Azure};
 use lazuli_async_op::{Host, Item, Listings, Origin, ResourceService, Siblings};
-use lazuli_bus::{Bucket, Bus, Outgoing, Revision, Stream, Term, subject};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use lazuli_bus::{Bucket, Bus, BusError, Outgoing, Revision, Stream, Term, subject};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
+    time::sleep,
+};
 
 use crate::locks::Locks;
 
 /// How many items of a partition may be between storing an intent and storing its outcome.
-pub(crate) const TURNS: u32 = 1024;
+const TURNS: u32 = 1024;
+/// More than there are items: polls are counted, not limited.
+const POLLS: u32 = 1 << 28;
+/// Of storing a handle, which exists nowhere else.
+const HANDLE_TRIES: u32 = 4;
+const HANDLE_RETRY_DELAY: Duration = Duration::from_millis(500);
 
 /// What all items of one term share.
 pub(crate) struct Shared {
@@ -29,7 +37,8 @@ pub(crate) struct Shared {
     pub resync: Duration,
     pub locks: Locks,
     pub listings: Listings,
-    pub turns: Arc<Semaphore>,
+    turns: Arc<Semaphore>,
+    polls: Arc<Semaphore>,
 }
 
 /// An item of one stack. Two stacks that declare one id have a record each.
@@ -71,7 +80,6 @@ impl Shared {
         term: Term,
         resync: Duration,
     ) -> Self {
-        let turns = Arc::new(Semaphore::new(TURNS as usize));
         let share = subject::share(resources.service(), term.partition);
         Self {
             bus,
@@ -82,8 +90,14 @@ impl Shared {
             resync,
             locks: Locks::default(),
             listings: Listings::default(),
-            turns,
+            turns: Arc::new(Semaphore::new(TURNS as usize)),
+            polls: Arc::new(Semaphore::new(POLLS as usize)),
         }
+    }
+
+    /// Returns once no write or poll is on its way. None starts until what it gives is dropped.
+    pub async fn hush(&self) -> impl Sized {
+        tokio::join!(self.turns.acquire_many(TURNS), self.polls.acquire_many(POLLS))
     }
 
     pub fn record_key(&self, slot: &Slot) -> String {
@@ -116,11 +130,17 @@ impl Slot {
     }
 }
 
+async fn acquire(semaphore: Arc<Semaphore>) -> OwnedSemaphorePermit {
+    match semaphore.acquire_owned().await {
+        Ok(permit) => permit,
+        Err(_never_closed) => std::future::pending().await,
+    }
+}
+
 #[async_trait]
 impl Host for ItemHost {
     type Error = anyhow::Error;
-    /// Never `None`, since no semaphore is closed.
-    type Guard = Option<OwnedSemaphorePermit>;
+    type Guard = OwnedSemaphorePermit;
 
     fn arm(&self, item: &Item) -> Arm {
         self.shared.azure.arm(item.identity())
@@ -167,11 +187,15 @@ impl Host for ItemHost {
     }
 
     fn lock(&self, id: &ArmId) -> BoxFuture<'static, Self::Guard> {
-        self.shared.locks.of(id).acquire_owned().map(Result::ok).boxed()
+        acquire(self.shared.locks.of(id)).boxed()
     }
 
     async fn turn(&self) -> Self::Guard {
-        self.shared.turns.clone().acquire_owned().await.ok()
+        acquire(self.shared.turns.clone()).await
+    }
+
+    async fn turn_to_poll(&self) -> Self::Guard {
+        acquire(self.shared.polls.clone()).await
     }
 
     fn may_write(&self) -> anyhow::Result<()> {
@@ -179,10 +203,18 @@ impl Host for ItemHost {
     }
 
     async fn store(&mut self, record: &OperationRecord) -> anyhow::Result<()> {
-        self.shared.term.check()?;
-        let key = self.shared.record_key(&self.slot);
-        self.revisions.record =
-            self.shared.bus.put(Bucket::Operations, &key, record, self.revisions.record).await?;
+        let (Shared { bus, term, .. }, key) = (&*self.shared, self.shared.record_key(&self.slot));
+        let has_handle = record.operation.as_ref().is_some_and(|operation| operation.handle.is_some());
+        let mut tries_left = if has_handle { HANDLE_TRIES } else { 1 };
+        self.revisions.record = loop {
+            term.check()?;
+            tries_left -= 1;
+            match bus.put(Bucket::Operations, &key, record, self.revisions.record).await {
+                // Had it been stored after all, the next try is refused.
+                Err(BusError::Nats { .. }) if tries_left > 0 => sleep(HANDLE_RETRY_DELAY).await,
+                stored => break stored?,
+            }
+        };
         Ok(())
     }
 

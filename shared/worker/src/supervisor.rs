@@ -20,7 +20,7 @@ use tokio::{
 
 use crate::{
     hints::Hints,
-    host::{ItemHost, Order, Revisions, Shared, Slot, TURNS},
+    host::{ItemHost, Order, Revisions, Shared, Slot},
     past::{Past, Stored},
     sleepers::{Sleeper, Sleepers},
 };
@@ -59,7 +59,7 @@ pub(crate) async fn serve(shared: Arc<Shared>) -> anyhow::Result<()> {
     if let Some(failed) = shared.term.ending.run_until_cancelled(supervisor.run()).await {
         return failed;
     }
-    let _all_turns = timeout(SHUTDOWN_GRACE, shared.turns.acquire_many(TURNS)).await;
+    let _hushed = timeout(SHUTDOWN_GRACE, shared.hush()).await;
     supervisor.tasks.shutdown().await;
     Ok(())
 }
@@ -203,8 +203,8 @@ impl Supervisor {
         if let Some((write, code, wait)) = machine.throttling(now()) {
             self.shared.azure.arm(item.identity()).resume_pause(&item.id, write, code, wait);
         }
-        let lock =
-            machine.is_operating().then(|| self.shared.locks.of(&item.lock()).try_acquire_owned().ok());
+        let lock = machine.is_operating().then(|| self.shared.locks.of(&item.lock()));
+        let lock = lock.and_then(|lock| lock.try_acquire_owned().ok());
         let is_reported = reported.is_some() && reported == record.standing;
         let host = self.host(slot, order, revisions, self.shared.listings.join(item));
         self.spawn(host, Resumed { machine, stored: record, is_reported, lock });

@@ -74,6 +74,8 @@ impl Host for Buggy {
 
     async fn turn(&self) {}
 
+    async fn turn_to_poll(&self) {}
+
     fn may_write(&self) -> anyhow::Result<()> {
         Ok(())
     }

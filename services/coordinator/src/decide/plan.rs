@@ -1,8 +1,10 @@
 //! Which items get a reconcile event now, and where every item stands.
 
+use std::collections::HashSet;
+
 use lazuli_api::{
     FORMAT_VERSION, Item, ItemKey, Kind, Owner,
-    v1::{Assignment, Inputs, LeftResource, Pace, Phase, Rules, Standing, Version, inputs::Spec},
+    v1::{Assignment, Goal, Inputs, LeftResource, Pace, Phase, Rules, Standing, Version, inputs::Spec},
 };
 
 use super::{
@@ -73,16 +75,26 @@ impl<'a> Planner<'a> {
     ) -> Progress<'a> {
         let (manifest, assigned) = (self.stack.stack(), self.stack.assigned.get(&key));
         let is_current = assigned.is_some_and(|assigned| assigned.inputs == inputs);
+        let last = assigned.and_then(|assigned| assigned.version);
+        let next =
+            Version { generation: manifest.generation(), serial: last.map_or(0, |last| last.serial) + 1 };
         if let Some(wait) = wait.filter(|_| !is_current) {
-            if let Some(assigned) = assigned.filter(|assigned| assigned.pace() != Pace::Hold) {
-                self.dispatch.push((key, kind, Assignment { pace: Pace::Hold.into(), ..assigned.clone() }));
+            if let Some(assigned) = assigned {
+                // A pool that is declared again may come with its cluster, so a report on its last
+                // removal must not pass for the end of its next one.
+                let is_revived = kind == Kind::AgentPool
+                    && !is_removal(inputs.as_ref())
+                    && is_removal(assigned.inputs.as_ref())
+                    && last.is_some_and(|last| last.generation < next.generation);
+                if is_revived || assigned.pace() != Pace::Hold {
+                    let version = if is_revived { Some(next) } else { last };
+                    let held = Assignment { pace: Pace::Hold.into(), version, ..assigned.clone() };
+                    self.dispatch.push((key, kind, held));
+                }
             }
             return Progress::Blocked(wait);
         }
 
-        let last = assigned.and_then(|assigned| assigned.version);
-        let next =
-            Version { generation: manifest.generation(), serial: last.map_or(0, |last| last.serial) + 1 };
         let pace = if manifest.is_paused() { Pace::Paused } else { Pace::Run };
         let nudge = self.stack.record().nudge;
         if !is_current || assigned.is_some_and(|assigned| (assigned.pace(), assigned.nudge) != (pace, nudge))
@@ -182,6 +194,10 @@ impl<'a> Planner<'a> {
     }
 }
 
+fn is_removal(inputs: Option<&Inputs>) -> bool {
+    inputs.is_some_and(|inputs| inputs.goal() != Goal::Apply)
+}
+
 impl Plan<'_> {
     /// Whether no removal is under way, so that those that have ended can leave the record together.
     pub fn removals_are_at_rest(&self) -> bool {
@@ -196,7 +212,8 @@ impl Plan<'_> {
     /// What it dispatches, and once more the event of each item that is already on hold.
     pub fn with_held_again(self, stack: &Tracked) -> Vec<(ItemKey, Kind, Assignment)> {
         let blocked = self.views.iter().filter(|view| matches!(view.progress, Progress::Blocked(_)));
-        let held = blocked.filter_map(|view| {
+        let sent: HashSet<ItemKey> = self.dispatch.iter().map(|(key, ..)| *key).collect();
+        let held = blocked.filter(|view| !sent.contains(&view.id.key())).filter_map(|view| {
             let assigned = stack.assigned.get(&view.id.key()).filter(|it| it.pace() == Pace::Hold)?;
             Some((view.id.key(), view.kind, assigned.clone()))
         });

@@ -162,3 +162,15 @@ fn an_abandoned_item_gets_one_order_whatever_the_others_report() {
     world.run_but(&[SUBNET]);
     assert_eq!(*world.assignment(SUBNET).1, first);
 }
+
+#[test]
+fn a_pool_that_may_have_come_back_with_its_cluster_is_removed_again() {
+    let (mut world, smaller) = (World::ready(SHOP), without("name: work"));
+    world.apply(&smaller, &[WORK]).unwrap();
+    assert!(world.run().concat().contains(&WORK.to_owned()));
+    world.apply(SHOP, &[]).unwrap();
+    assert_eq!(world.dispatch(), [CLUSTER]);
+    world.apply(&smaller, &[WORK]).unwrap();
+    assert!(world.run().concat().contains(&WORK.to_owned()));
+    assert_eq!(world.goal(WORK), Goal::Delete);
+}

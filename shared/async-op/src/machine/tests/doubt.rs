@@ -16,17 +16,20 @@ fn a_read_of_what_it_replaces_does_not_make_earlier_inputs_ready() {
 }
 
 #[test]
-fn a_read_of_what_a_failed_update_replaces_counts_only_once_it_cannot_lag() {
-    let mut bench = Bench::ready(NIC);
-    let old = bench.ours(1, "Succeeded");
-    bench.resize(2);
-    assert!(is_write(&bench.read(Some(old.clone()))));
-    bench.step(Event::Written(Ok(accepted(10))));
-    bench.poll(Ok(status("Canceled")));
-    let ended = bench.now;
-    bench.resize(1);
-    assert!((0..40).any(|_| !is_write(&bench.read(Some(old.clone()))) && bench.standing().is_ready()));
-    assert!(bench.now >= ended + READ_LAG);
+fn a_read_of_what_a_failed_update_or_delete_replaces_counts_only_once_it_cannot_lag() {
+    let changes: [fn(&mut Bench); 2] = [|bench| bench.resize(2), |bench| bench.remove(Goal::Delete)];
+    for change in changes {
+        let mut bench = Bench::ready(NIC);
+        let (old, inputs) = (bench.ours(1, "Succeeded"), bench.machine.item().inputs.clone());
+        change(&mut bench);
+        assert!(is_write(&bench.read(Some(old.clone()))));
+        bench.step(Event::Written(Ok(accepted(10))));
+        bench.poll(Ok(status("Canceled")));
+        let ended = bench.now;
+        bench.edit(|edited| *edited = inputs);
+        assert!((0..40).any(|_| !is_write(&bench.read(Some(old.clone()))) && bench.standing().is_ready()));
+        assert!(bench.now >= ended + READ_LAG);
+    }
 }
 
 #[test]
