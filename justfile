@@ -24,7 +24,7 @@ chaos stacks="200" seconds="60":
 
 # Check the promises in 100,000 simulated runs; LAZULI_SEED=N replays one
 simulate seeds="100000":
-    LAZULI_SEEDS={{ quote(seeds) }} cargo test --workspace --release --test simulation
+    LAZULI_SEEDS={{ quote(seeds) }} cargo test --workspace --release --test simulation -- --nocapture
 
 # Hold the simulator and Lazuli against other people's clients and tools
 interop:

@@ -216,7 +216,9 @@ impl State {
     /// Whether the store has the events and records of so many items, and no more.
     pub fn has_records_of(&self, items: usize) -> bool {
         let streams = [Stream::Reconcile, Stream::Status, Stream::Bucket(Bucket::Operations)];
+        let has_stack = self.store.sound(Stream::Bucket(Bucket::Stacks)).next().is_some();
         streams.into_iter().all(|stream| self.store.sound(stream).count() == items)
+            && has_stack == (items > 0)
     }
 
     /// A `Retry-After` is excused only if the process that heard it was disturbed before it could store it.

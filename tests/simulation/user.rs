@@ -6,7 +6,7 @@ use lazuli_api::{
     ErrorCode, Format, Kind,
     v1::{ApplyRequest, StackRequest},
 };
-use lazuli_bus::{Bucket, Bus, Client, ClientError, Outgoing, Stream, subject};
+use lazuli_bus::{Bus, Client, ClientError, Outgoing, subject};
 use tokio::time::{sleep, timeout};
 
 use crate::{
@@ -82,14 +82,7 @@ impl User {
 
     /// Waits until the last request has been carried out, as far as what is foreign allows.
     pub async fn settled(&self) -> Option<()> {
-        let record = Bucket::Stacks.subject(&format!("{NAMESPACE}.{}", self.stack));
         let what = format!("{} is {:?}", self.stack, self.shape);
-        self.world
-            .until(&what, |state| {
-                let is_stored =
-                    state.store.sound(Stream::Bucket(Bucket::Stacks)).any(|it| it.subject == record);
-                state.ledger.is_settled(self.stack) && is_stored != self.shape.0.is_empty()
-            })
-            .await
+        self.world.until(&what, |state| state.ledger.is_settled(self.stack)).await
     }
 }

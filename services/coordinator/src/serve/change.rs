@@ -119,6 +119,15 @@ impl Coordinator {
             return Ok(false);
         }
         let (is_apply, what) = (matches!(change, Change::Apply(_)), change.in_words());
+        // The last term may have announced the end of a deletion, and this event may follow from that.
+        let is_ending = |entry: &Entry| entry.tracked.read().stack().is_deleting();
+        if is_apply
+            && event.is_some()
+            && self.unsettled.contains_key(name)
+            && self.find(name)?.is_some_and(is_ending)
+        {
+            self.settle_all().await?;
+        }
         let Some(mut record) = self.admit(name, change)? else { return Ok(false) };
         history::note_request(&mut record, what, now());
         record.last_event = event.or(record.last_event);

@@ -246,12 +246,16 @@ impl Machine {
                 now,
             ));
         }
-        let (parent, id) = found.parent.as_ref().zip(self.item.locking_parent())?;
-        let action = match State::of(parent) {
-            State::Running(word) => {
+        let id = self.item.locking_parent()?;
+        let action = match found.parent.as_ref().map(State::of) {
+            // One of the two reads lags.
+            None if found.resource.is_some() => {
+                self.wait(self.working_phase(), Reason::Busy, format!("{} reads as absent", id.name()), now)
+            }
+            Some(State::Running(word)) => {
                 self.wait(self.working_phase(), Reason::Busy, format!("{} is {word}", id.name()), now)
             }
-            _ if is_stopped(parent) => {
+            _ if found.parent.as_ref().is_some_and(is_stopped) => {
                 self.stall(Phase::Pending, Reason::Stopped, format!("{} is stopped", id.name()), now)
             }
             _ => return None,
@@ -263,11 +267,11 @@ impl Machine {
     /// Whether this read may still show what our last write replaced.
     pub(super) fn may_be_stale(&self, resource: &Value, differs: bool, now: Time) -> bool {
         // Inputs that have gone back to what a failed write, or one of unknown outcome, replaces match a
-        // lagging read.
+        // lagging read. A failure leaves the resource `Failed`, so any other revision is suspect.
         let has_just_failed = (self.standing.operations.last())
             .is_some_and(|last| !last.error_code.is_empty() && now < Time(last.ended_at) + READ_LAG);
         let is_doubted =
-            (self.is_in_doubt(now) || has_just_failed) && self.record.doubted_revision == revision(resource);
+            has_just_failed || (self.is_in_doubt(now) && self.record.doubted_revision == revision(resource));
         if is_doubted && !differs && !self.is_removing() && State::of(resource) == State::Succeeded {
             return true;
         }

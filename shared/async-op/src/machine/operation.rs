@@ -290,8 +290,6 @@ impl Machine {
         // It may have left a failed resource behind, which a lagging read does not show.
         if operation.verb() == Verb::Create {
             self.record.unknown_write_at = Some(now.0);
-        } else {
-            self.record.doubted_revision.clone_from(&operation.revision);
         }
         if failure.class != ErrorClass::Contention {
             self.note_outcome(operation.verb(), Some(failure.error.clone()));

@@ -26,6 +26,7 @@ fn a_read_of_what_a_failed_update_or_delete_replaces_counts_only_once_it_cannot_
         bench.step(Event::Written(Ok(accepted(10))));
         bench.poll(Ok(status("Canceled")));
         let ended = bench.now;
+        bench.size = 1;
         bench.edit(|edited| *edited = inputs);
         assert!((0..40).any(|_| !is_write(&bench.read(Some(old.clone()))) && bench.standing().is_ready()));
         assert!(bench.now >= ended + READ_LAG);
@@ -71,4 +72,26 @@ fn what_a_failed_create_has_left_is_deleted_though_the_first_read_misses_it() {
     bench.read(None);
     assert!(!bench.standing().is_finished());
     assert!(matches!(bench.read(Some(bench.ours(1, "Failed"))), Action::Write(Write::Delete { .. })));
+}
+
+#[test]
+fn after_a_failed_repair_no_earlier_revision_passes_for_its_success() {
+    let mut bench = Bench::ready(NIC);
+    assert!(is_write(&bench.read(Some(bench.ours(1, "Canceled")))));
+    bench.step(Event::Written(Ok(accepted(10))));
+    bench.poll(Ok(status("Failed")));
+    let mut earlier = bench.ours(1, "Succeeded");
+    earlier["etag"] = "earlier".into();
+    bench.read(Some(earlier));
+    assert!(!bench.standing().is_ready());
+}
+
+#[test]
+fn a_child_that_still_shows_after_its_parent_has_gone_is_not_deleted() {
+    let mut bench = Bench::ready(POOL);
+    bench.remove(Goal::Delete);
+    bench.parent = None;
+    assert!(!is_write(&bench.read(Some(bench.ours(1, "Succeeded")))));
+    bench.read(None);
+    assert_eq!(bench.standing().phase(), Phase::Gone);
 }

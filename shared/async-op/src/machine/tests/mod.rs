@@ -13,6 +13,7 @@ use crate::{Compare, Field};
 
 const NIC: &str = "Microsoft.Network/networkInterfaces/a";
 const ZONE: &str = "Microsoft.Network/privateDnsZones/a.b";
+const POOL: &str = "Microsoft.ContainerService/managedClusters/c/agentPools/p";
 const RESYNC: Duration = Duration::from_mins(5);
 const FIELDS: &[Field] = &[Field::new("size", "properties/size", Compare::Exact)];
 
@@ -35,7 +36,7 @@ impl Bench {
         };
         let now = Time(1_000_000);
         let machine = Machine::resume(assignment.clone(), OperationRecord::default(), RESYNC, now).unwrap();
-        Self { machine, assignment, size: 1, now, parent: None }
+        Self { machine, assignment, size: 1, now, parent: Some(json!({})) }
     }
 
     fn ready(path: &str) -> Self {

@@ -76,6 +76,9 @@ fn a_failure_drops_the_handle_and_stays_through_the_retry_until_a_clean_read() {
 
         bench.poll(Ok(status(word)));
         bench.read(Some(bench.ours(1, "Succeeded")));
+        assert!(!bench.standing().is_ready(), "so soon after the failure, the read may lag");
+        bench.now = bench.now + READ_LAG;
+        assert!(!is_write(&bench.read(Some(bench.ours(1, "Succeeded")))));
         assert!(bench.standing().is_ready() && bench.standing().last_error.is_none());
         assert_eq!(bench.standing().last_operation.as_ref().unwrap().failure, None);
     }

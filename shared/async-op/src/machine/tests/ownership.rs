@@ -7,7 +7,6 @@ const SUBNET: &str = "Microsoft.Network/virtualNetworks/v/subnets/s";
 const LINK: &str = "Microsoft.Network/privateDnsZones/a.b/virtualNetworkLinks/l";
 const RECORD: &str = "Microsoft.Network/privateDnsZones/a.b/A/db";
 const CLUSTER: &str = "Microsoft.ContainerService/managedClusters/c";
-const POOL: &str = "Microsoft.ContainerService/managedClusters/c/agentPools/p";
 
 fn adopting(inputs: &mut Inputs) {
     inputs.rules.as_mut().unwrap().adopt = true;
