@@ -1,7 +1,9 @@
 //! Workloads that only Lazuli's own speed limits: ARM is instant and unthrottled.
 
+use std::collections::HashSet;
+
 use futures::StreamExt;
-use lazuli_tests::{COORDINATOR, SERVICES, Setup, System};
+use lazuli_tests::{COORDINATOR, Log, SERVICES, Setup, System, eventually, require};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -92,6 +94,45 @@ pub async fn fleet(stacks: usize) -> Vec<Figure> {
     ];
     large.system.finish().await;
     figures
+}
+
+/// Every service is killed with 10,000 items settled and 2,000 more in mid-creation.
+pub async fn cold_start() -> Vec<Figure> {
+    const IN_FLIGHT: usize = 2000;
+    let Fleet { mut system, .. } = Fleet::create(INSTANT, 1000).await;
+    let busy = ["one", "two"].map(|name| nics(name, IN_FLIGHT / 2));
+    system.azure.clear_log().await;
+    system.azure.hold("PUT", "networkInterfaces").await;
+    for manifest in &busy {
+        system.apply(manifest).await;
+    }
+    let has_polled_all = |log: &Log, after: u64| {
+        let polls = log.requests().filter(|it| it.poll && it.sequence > after);
+        let running: HashSet<String> = polls.map(|it| it.operation.to_string()).collect();
+        running.len() >= IN_FLIGHT
+    };
+    eventually("every operation", async || require(system.azure.running().await.len(), |n| *n == IN_FLIGHT))
+        .await;
+    let started = system.azure.sequence().await;
+    system.azure.until("every handle", |log| has_polled_all(log, started)).await;
+    SERVICES.into_iter().for_each(|program| system.kill(program));
+
+    let (killed, began) = (system.azure.sequence().await, Instant::now());
+    system.launch(&SERVICES);
+    system.azure.until("every poll", |log| has_polled_all(log, killed)).await;
+    let seconds = began.elapsed().as_secs_f64();
+    let peak = Usage::of_services(&system).peak_mib;
+    system.azure.release().await;
+    for name in ["one", "two"] {
+        system.ready(name).await;
+    }
+    let repeated = system.azure.log().await.writes().iter().filter(|it| it.sequence > killed).count();
+    system.finish().await;
+    vec![
+        figure("Seconds from kill -9 until every operation has been polled", seconds),
+        figure("The five services' peak in that start, MiB", peak).at_most(400.0),
+        figure("Writes after the kill", repeated as f64).at_most(0.0),
+    ]
 }
 
 /// As the chart runs NATS: three replicas, each of which syncs every write to its disk.

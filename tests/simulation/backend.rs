@@ -59,7 +59,8 @@ impl Connection {
         let fate = match state.rng.u8(..8) {
             0 => Fate::Lost,
             1 => Fate::AnswerLost,
-            2 => Fate::Late(TIMEOUT + delay),
+            // Now and then by several terms.
+            2 => Fate::Late(TIMEOUT + delay * if state.rng.u8(..4) == 0 { 10 } else { 1 }),
             3 | 4 => Fate::Repeated(delay),
             _ => Fate::Slow(delay),
         };

@@ -24,6 +24,8 @@ const FENCE: &str = "Lazuli-Fence";
 pub enum Bug {
     /// An operation is stored only once it has a handle.
     UnstoredIntent,
+    /// No `Retry-After` outlives its process.
+    UnstoredWait,
     /// An item's last report passes for the answer to each new assignment.
     UncheckedGeneration,
     /// Whatever is read passes for ours.
@@ -37,9 +39,16 @@ pub enum Bug {
 impl State {
     pub fn with_bugs(&mut self, mut message: Outgoing) -> Outgoing {
         match self.bug {
-            Some(Bug::UnstoredIntent) if message.subject.starts_with("$KV.lazuli_operations.") => {
+            Some(bug @ (Bug::UnstoredIntent | Bug::UnstoredWait))
+                if message.subject.starts_with("$KV.lazuli_operations.") =>
+            {
                 let mut record: OperationRecord = decode_stored(&message.payload).unwrap();
-                record.operation.take_if(|operation| operation.handle.is_none());
+                if bug == Bug::UnstoredIntent {
+                    record.operation.take_if(|operation| operation.handle.is_none());
+                } else {
+                    record.not_before = 0;
+                    record.operation.iter_mut().for_each(|operation| operation.retry_after = None);
+                }
                 message.payload = record.encode_to_vec().into();
             }
             Some(Bug::UncheckedGeneration) if message.subject.starts_with("lazuli.reconcile.") => {
@@ -97,4 +106,9 @@ fn a_missing_ownership_check_is_caught() {
 #[test]
 fn a_missing_look_into_a_group_is_caught() {
     assert_caught(Bug::UncheckedContents, Promise::TouchesOnlyItsOwn);
+}
+
+#[test]
+fn a_wait_that_is_not_stored_is_caught() {
+    assert_caught(Bug::UnstoredWait, Promise::KeepsArmsRules);
 }

@@ -1,6 +1,9 @@
-//! The two cases in which Azure has hidden what Lazuli needed to know. Each is counted.
+//! The cases in which Lazuli could not have known better. Each is counted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use lazuli_api::{
     ArmId, ItemKey, Time,
@@ -10,7 +13,14 @@ use lazuli_arm_sim::model::{Body, Reply, Request, Response};
 use lazuli_bus::{Outgoing, decode_stored, subject};
 use serde_json::Value;
 
-use crate::{azure::id_of, process::Program, world::State};
+use crate::{azure::id_of, process::Program, promises::Call, world::State};
+
+/// The longest `Retry-After` here.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+/// For an answer to arrive and be stored, if nothing goes wrong.
+const PROMPTLY: Duration = Duration::from_millis(50);
+/// How long reads must be given to show an inherited intent.
+const INTENT_PATIENCE: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Excuse {
@@ -19,6 +29,9 @@ pub enum Excuse {
     /// A process was disturbed before it had stored a handle, and its successor wrote again on a read
     /// that still hid the operation.
     HiddenOperation,
+    /// A process was disturbed before it had stored a `Retry-After`, and its successor kept to what
+    /// was stored.
+    UnstoredWait,
 }
 
 #[derive(Default)]
@@ -33,9 +46,12 @@ pub struct Hidden {
     unstored: BTreeMap<ItemKey, Unstored>,
     /// When and where a write has been sent on a read that hid an operation.
     blind_writes: Vec<(Time, String)>,
+    /// Each item's operation records, as they were stored.
+    records: BTreeMap<ItemKey, Vec<(Time, OperationRecord)>>,
 }
 
 struct Unstored {
+    intended_at: Time,
     sent_at: Time,
     /// Whether the last read showed another state than Azure had.
     is_hidden: bool,
@@ -43,6 +59,13 @@ struct Unstored {
 
 fn state_of(resource: &Value) -> &Value {
     &resource["properties"]["provisioningState"]
+}
+
+fn url_of(record: &OperationRecord) -> Option<&str> {
+    match record.operation.as_ref()?.handle.as_ref()?.target.as_ref()? {
+        Target::AsyncOperation(url) | Target::Location(url) => Some(url),
+        Target::Resource(_) => None,
+    }
 }
 
 impl State {
@@ -55,16 +78,58 @@ impl State {
         is_knowable
     }
 
-    pub fn excuses_as_blind(&mut self, at: Time, path: &str) -> bool {
-        let is_blind = self.hidden.blind_writes.iter().any(|it| it.0 == at && it.1 == path);
-        self.outcome.excused.extend(is_blind.then_some(Excuse::HiddenOperation));
-        is_blind
+    pub fn excuse_for(&self, breach: &Value) -> Option<Excuse> {
+        let (at, path) = (Time(breach["timeMs"].as_i64()?), breach["path"].as_str()?);
+        match breach["kind"].as_str()? {
+            "writeDuringOperation" => {
+                self.hidden.blind_writes.contains(&(at, path.to_owned())).then_some(Excuse::HiddenOperation)
+            }
+            "earlyPoll" | "earlyRetry" => {
+                let call = self.ledger.calls.iter().find(|call| call.at == at && call.path == path)?;
+                self.is_wait_unstored(call)?.then_some(Excuse::UnstoredWait)
+            }
+            _ => None,
+        }
+    }
+
+    fn is_wait_unstored(&self, early: &Call) -> Option<bool> {
+        let is_same = |it: &&Call| (&it.method, &it.path) == (&early.method, &early.path);
+        let told =
+            self.ledger.calls.iter().filter(is_same).rfind(|it| it.has_retry_after && it.at < early.at)?;
+        let disturbances = self.ledger.disturbances.iter().filter(|(who, _)| *who == early.program);
+        let disturbances: Vec<Time> = disturbances
+            .map(|(_, at)| *at)
+            .filter(|at| *at <= early.at && early.at.since(*at) < LONGEST_WAIT)
+            .collect();
+        let undisturbed_until =
+            disturbances.iter().copied().filter(|at| *at >= told.at).fold(told.at + PROMPTLY, Time::min);
+
+        let polls = |record: &OperationRecord| url_of(record).is_some_and(|url| url.contains(&early.path));
+        let is_its_own = |key: &ItemKey| early.path.parse::<ArmId>().is_ok_and(|id| id.key() == *key);
+        let mut items = self.hidden.records.iter();
+        let item = items.find(|(key, records)| is_its_own(key) || records.iter().any(|(_, it)| polls(it)));
+        let records = item.map_or(&[][..], |(_, records)| records);
+        let had_its_chance = records.iter().any(|(at, _)| told.at < *at && *at < undisturbed_until);
+        let ignores_store = records.iter().rfind(|(at, _)| *at <= early.at).is_some_and(|(_, record)| {
+            let wait = record.operation.as_ref().filter(|_| polls(record)).and_then(|it| it.retry_after);
+            early.at.0 < record.not_before.max(told.at.0 + wait.unwrap_or(0))
+        });
+        Some(!disturbances.is_empty() && !had_its_chance && !ignores_store)
     }
 
     /// As Azure answers.
     pub fn note_answer(&mut self, program: Program, request: &Request, reply: &Reply) {
         self.write_off_forfeit();
-        let Reply::Send(Response { status, body, .. }) = reply else { return };
+        let response = if let Reply::Send(response) = reply { Some(response) } else { None };
+        self.ledger.calls.push(Call {
+            program,
+            at: lazuli_runtime::now(),
+            method: request.method.clone(),
+            path: request.path.clone(),
+            status: response.map(|it| it.status),
+            has_retry_after: response.is_some_and(|it| it.retry_after.is_some()),
+        });
+        let Some(Response { status, body, .. }) = response else { return };
         let body = if let Body::Json(body) = body { body } else { &Value::Null };
         let group = request.path.strip_suffix("/resources");
         let Ok(id) = group.unwrap_or(&request.path).parse::<ArmId>() else { return };
@@ -82,27 +147,35 @@ impl State {
     }
 
     /// As a message is stored.
-    pub fn note_handle(&mut self, message: &Outgoing) {
+    pub fn note_record(&mut self, message: &Outgoing) {
         if !message.subject.starts_with("$KV.lazuli_operations.") {
             return;
         }
         let record: OperationRecord = decode_stored(&message.payload).unwrap();
-        let target = record.operation.and_then(|operation| operation.handle?.target);
-        if matches!(target, Some(Target::AsyncOperation(_) | Target::Location(_))) {
-            self.hidden.unstored.remove(&subject::item_of(&message.subject).unwrap().1);
+        let (_, key) = subject::item_of(&message.subject).unwrap();
+        if url_of(&record).is_some() {
+            self.hidden.unstored.remove(&key);
         }
+        self.hidden.records.entry(key).or_default().push((lazuli_runtime::now(), record));
     }
 
     fn note_write(&mut self, program: Program, id: &ArmId, path: &str, is_accepted: bool) {
         let now = lazuli_runtime::now();
         let is_forgotten = |write: &Unstored| {
-            self.ledger.disturbances.iter().any(|(who, when)| *who == program && *when >= write.sent_at)
+            now >= write.intended_at + INTENT_PATIENCE
+                && self
+                    .ledger
+                    .disturbances
+                    .iter()
+                    .any(|(who, when)| *who == program && *when >= write.sent_at)
         };
         if self.hidden.unstored.get(&id.key()).is_some_and(|write| write.is_hidden && is_forgotten(write)) {
             self.hidden.blind_writes.push((now, path.to_owned()));
         }
         if is_accepted {
-            self.hidden.unstored.insert(id.key(), Unstored { sent_at: now, is_hidden: false });
+            let intent = self.hidden.records.get(&id.key()).and_then(|all| all.last()?.1.operation.as_ref());
+            let intended_at = intent.map_or(now, |intent| Time(intent.started_at));
+            self.hidden.unstored.insert(id.key(), Unstored { intended_at, sent_at: now, is_hidden: false });
         }
     }
 

@@ -1,15 +1,16 @@
-//! A first write that reaches the store only after its stack has come and gone brings nothing back.
+//! A write that reaches the store long after its sender has given up undoes nothing that came since.
 
 use std::time::Duration;
 
 use lazuli_api::Kind;
-use lazuli_bus::Outgoing;
+use lazuli_bus::{Bus, Client, Outgoing};
 use tokio::time::sleep;
 
 use crate::{
+    backend::Connection,
     bugs::Bug,
     promises::Promise,
-    shape::Shape,
+    shape::{NAMESPACE, Shape},
     storm,
     user::User,
     world::{Outcome, World},
@@ -20,7 +21,7 @@ const RECONCILE_EVENT: &str = "lazuli.reconcile.";
 const OPERATION_RECORD: &str = "$KV.lazuli_operations.";
 const RESYNC: Duration = Duration::from_secs(20);
 
-/// Holds back the first write to subjects with a prefix, other than a fence.
+/// Holds back the next write to subjects with a prefix, other than a fence.
 pub struct Detour {
     prefix: &'static str,
     /// Only a copy is held back, so the writer's term goes on.
@@ -95,4 +96,46 @@ fn a_missing_fence_is_caught() {
         let broken = arrive_late(prefix, false, Some(Bug::Unfenced)).broken;
         assert!(broken.iter().any(|(promise, _)| *promise == Promise::LeaksNothing), "{prefix}: {broken:?}");
     }
+}
+
+/// A deletion that is answered with `Unavailable` reaches the store in the next term.
+fn delete_late(is_applied_meanwhile: bool) {
+    let shape = Shape::default().with(Kind::ResourceGroup);
+    let story = async |world: &World| {
+        let (processes, mut user) = (storm::start(world, &shape, RESYNC), User::new(world, "shop", false));
+        let client = Client::over(Bus::new(Connection::of_user(world)));
+        user.ask_for(shape.clone()).await?;
+        user.settled().await?;
+        world.state().detour = Some(Detour { prefix: STACK_RECORD, is_copy: false, held: None });
+        client.delete(NAMESPACE, "shop").await.unwrap_err();
+        let late = world.state().detour.take().unwrap().held.unwrap();
+        sleep(Duration::from_secs(5)).await;
+
+        if !is_applied_meanwhile {
+            world.state().note_request("shop", &shape, &Shape::default());
+            world.state().deliver(late).unwrap();
+            return world.until("it is carried out", |state| state.has_records_of(0)).await;
+        }
+        assert!(!client.apply(shape.manifest("shop", 0), Vec::new()).await.unwrap().changed);
+        world.state().deliver(late).unwrap_err();
+        for process in processes {
+            process.terminate();
+            process.restarted();
+        }
+        sleep(Duration::from_mins(1)).await;
+        world.state().check_azure_has("shop", &shape, Promise::DeletesOnlyOnRequest);
+        Some(())
+    };
+    let (_, outcome) = World::run(0, 0.01, story);
+    assert_eq!(outcome.broken, [], "{}", outcome.history.join("\n"));
+}
+
+#[test]
+fn a_late_deletion_is_carried_out_at_once_and_does_not_wait_for_a_restart() {
+    delete_late(false);
+}
+
+#[test]
+fn a_late_deletion_is_refused_after_an_apply_that_has_changed_nothing() {
+    delete_late(true);
 }

@@ -13,6 +13,7 @@ mod excuses;
 mod late_writes;
 mod process;
 mod promises;
+mod quotas;
 mod seeds;
 mod shape;
 mod store;

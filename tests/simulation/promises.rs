@@ -1,9 +1,6 @@
 //! Holds what Lazuli does against what its users have asked for and what Azure has.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use lazuli_api::{
     ArmId, Format, ItemKey, Kind, OWNER_TAG, Time, condition,
@@ -19,9 +16,6 @@ use crate::{
     shape::{self, REQUEST_LABEL, Shape},
     world::State,
 };
-
-/// The longest `Retry-After` here, which a process may take with it when it is disturbed.
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promise {
@@ -44,8 +38,18 @@ pub struct Ledger {
     dropped: BTreeSet<ItemKey>,
     pub writes: Vec<String>,
     pub disturbances: Vec<(Program, Time)>,
-    /// Who has called Azure, and when.
-    calls: Vec<(Program, Time, String)>,
+    pub calls: Vec<Call>,
+}
+
+/// A request to Azure.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub program: Program,
+    pub at: Time,
+    pub method: String,
+    pub path: String,
+    pub status: Option<u16>,
+    pub has_retry_after: bool,
 }
 
 #[derive(Default)]
@@ -73,6 +77,12 @@ impl Ledger {
         shape.0.keys().any(|kind| !kind.is_shareable() && self.is_foreign(&shape::id(stack, *kind)))
     }
 
+    /// Of a stack that a `User` keeps.
+    fn state_event(&self, message: &Outgoing) -> Option<StateEvent> {
+        let stack = message.subject.strip_prefix("lazuli.state.")?.rsplit('.').next()?;
+        self.stacks.contains_key(stack).then(|| Format::Protobuf.decode(&message.payload).unwrap())
+    }
+
     fn holds_foreign(&self, id: &ArmId) -> bool {
         !self.foreign_in(id).is_empty()
     }
@@ -81,10 +91,6 @@ impl Ledger {
         let is_inside = |foreign: &&ArmId| foreign.lineage().any(|it| it.key() == id.key());
         self.foreign.iter().filter(is_inside).map(ArmId::key).collect()
     }
-}
-
-fn state_event(message: &Outgoing) -> Option<StateEvent> {
-    message.subject.starts_with("lazuli.state.").then(|| Format::Protobuf.decode(&message.payload).unwrap())
 }
 
 fn request_of(event: &StateEvent) -> usize {
@@ -108,7 +114,7 @@ impl State {
         if message.subject.starts_with("lazuli.rejected.") {
             self.broke(Promise::Converges, format!("refused: {}", String::from_utf8_lossy(&message.payload)));
         }
-        let Some(event) = state_event(message) else { return };
+        let Some(event) = self.ledger.state_event(message) else { return };
         if let Some(stack) = event.stack.as_ref().filter(|stack| stack.is_ready()) {
             let shape = self.ledger.stacks[stack.name()].requests[request_of(&event)].clone();
             self.check_azure_has(stack.name(), &shape, Promise::ReadyIsTrue);
@@ -127,8 +133,8 @@ impl State {
         if !is_stored {
             return;
         }
-        self.note_handle(message);
-        let Some(event) = state_event(message) else { return };
+        self.note_record(message);
+        let Some(event) = self.ledger.state_event(message) else { return };
         let (stack, number) = (event.stack.as_ref().unwrap(), request_of(&event));
         let reason = stack.condition(condition::READY).map_or("", |ready| &ready.reason);
         self.note(format_args!("TELL {} on request {number}: {reason}", stack.name()));
@@ -154,16 +160,15 @@ impl State {
     }
 
     /// As a request leaves for Azure.
-    pub fn check_request(&mut self, program: Program, request: &Request) {
-        self.ledger.calls.push((program, lazuli_runtime::now(), request.path.clone()));
+    pub fn check_request(&mut self, request: &Request) {
         if !matches!(request.method.as_str(), "PUT" | "PATCH" | "DELETE") {
             return;
         }
         let (id, write) =
             (request.path.parse::<ArmId>().unwrap(), format!("{} {}", request.method, request.path));
         let is_delete = request.method == "DELETE";
-        let records = Bucket::Operations.subject(&format!("*.*.*.{}", id.key()));
-        let has_intent = self.store.all(Stream::Bucket(Bucket::Operations), &records).any(|entry| {
+        let (records, key) = (self.store.all(Stream::Bucket(Bucket::Operations), ">"), id.key().to_string());
+        let has_intent = records.filter(|entry| entry.subject.ends_with(&key)).any(|entry| {
             let record: OperationRecord = decode_stored(&entry.payload).unwrap();
             record.operation.is_some_and(|it| it.handle.is_none())
         });
@@ -221,22 +226,11 @@ impl State {
             && has_stack == (items > 0)
     }
 
-    /// A `Retry-After` is excused only if the process that heard it was disturbed before it could store it.
     pub fn check_breaches(&mut self) {
         for breach in self.azure.list("breaches") {
-            let at = Time(breach["timeMs"].as_i64().unwrap());
-            let caller =
-                self.ledger.calls.iter().find(|(_, time, path)| *time == at && breach["path"] == **path);
-            let may_be_unheard = self.ledger.disturbances.iter().any(|(program, time)| {
-                *program == caller.unwrap().0 && *time <= at && at.since(*time) < LONGEST_WAIT
-            });
-            let is_excused = match breach["kind"].as_str().unwrap() {
-                "earlyPoll" | "earlyRetry" => may_be_unheard,
-                "writeDuringOperation" => self.excuses_as_blind(at, breach["path"].as_str().unwrap()),
-                _ => false,
-            };
-            if !is_excused {
-                self.broke(Promise::KeepsArmsRules, breach.to_string());
+            match self.excuse_for(&breach) {
+                Some(excuse) => drop(self.outcome.excused.insert(excuse)),
+                None => self.broke(Promise::KeepsArmsRules, breach.to_string()),
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Mutex};
 
-use crate::{storm, world::failures_among};
+use crate::{excuses::Excuse, storm, world::failures_among};
 
 const DEFAULT_SEEDS: u64 = 500;
 
@@ -35,8 +35,16 @@ fn the_promises_hold_for_every_seed() {
         println!("{failure}");
         Some(failure)
     });
-    println!("excused among {count} seeds: {:?}", excused.lock().unwrap());
+    let excused = excused.into_inner().unwrap();
+    for (excuse, seeds) in &excused {
+        println!("{excuse:?} excuses {} of {count} seeds, such as {:?}", seeds.len(), seeds.iter().min());
+    }
     assert!(failures.is_empty(), "{} seeds fail:\n{}", failures.len(), failures.join("\n"));
+    // An excuse that is needed often hides a fault.
+    for (excuse, seeds) in excused {
+        let one_in = if excuse == Excuse::UnstoredWait { 50 } else { 1000 };
+        assert!(seeds.len() as u64 <= 1 + count / one_in, "{excuse:?}");
+    }
 }
 
 #[test]

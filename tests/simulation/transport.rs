@@ -29,7 +29,7 @@ impl Transport for Process {
         let (reply, latency) = {
             let mut state = self.world.state();
             let call = format!("{} {}", sent.method, sent.path);
-            state.check_request(self.program, &sent);
+            state.check_request(&sent);
             let reply = state.azure.serve(&mut sent);
             state.note_answer(self.program, &sent, &reply);
             match &reply {

@@ -14,9 +14,11 @@ use serde_json::{Value, json};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures");
 const KEPT_HEADERS: [&str; 2] = ["Content-Type", "Lazuli-Fence"];
+const VOID: &str = "$KV.lazuli_stacks.default.void";
 const LATE: &str = "networkInterfaces/late";
 
-/// The stack `shop` with one NIC still being created, a refused event, and an event that waits.
+/// The stack `shop` with one NIC still being created, a refused event, an event that waits, and a record
+/// that has come too late.
 async fn write_fixture() {
     let mut system = System::start().await;
     let mut manifest = shop();
@@ -34,6 +36,8 @@ async fn write_fixture() {
     }
     let queued = moved(stack("queued", json!({})), "queued", SUBSCRIPTION);
     system.nats.publish("lazuli.event.apply.default", &[], json!({"stack": queued}).to_string()).await;
+    let record = system.nats.records("KV_lazuli_stacks").await.remove(0);
+    system.nats.publish(VOID, &[("Lazuli-Fence", "0")], record.payload).await;
 
     let mut streams = Vec::new();
     for stream in system.nats.streams().await {
@@ -97,6 +101,8 @@ async fn open(fixture: &Value) {
     let stack = system.get("shop").await;
     assert_eq!((stack.uid(), stack.generation(), stack.phase(LATE)), (text(&fixture["uid"]), 2, "Creating"));
     assert!(stack.items().iter().all(|item| item["path"] == LATE || item["phase"] == "Ready"), "{stack:?}");
+
+    assert!(system.nats.stored("KV_lazuli_stacks").await.iter().all(|it| it.subject != VOID));
 
     system.azure.edit(&nic("late"), json!({"provisioningState": "Succeeded"})).await;
     system.resync("shop").await;

@@ -281,6 +281,7 @@ impl<H: Host> Driver<'_, H> {
             let performing =
                 perform_in_crowd(&arm, service.as_ref(), &self.machine, action, viewer, follows_poll);
             let performing = AssertUnwindSafe(performing).catch_unwind();
+            let mut failed_report = None;
             let outcome = {
                 let mut performing = pin!(performing);
                 if is_check {
@@ -294,8 +295,8 @@ impl<H: Host> Driver<'_, H> {
                         performing,
                         report(self.host, &mut self.reported, self.machine.standing())
                     );
-                    // Only the handle can be lost to a failed report, and the stored intent covers that.
-                    reported.map(|()| Some(outcome))?
+                    failed_report = reported.err();
+                    Some(outcome)
                 }
             };
             let event = match outcome {
@@ -313,6 +314,11 @@ impl<H: Host> Driver<'_, H> {
             action = std::panic::catch_unwind(stepping).unwrap_or_else(|panic| {
                 self.machine.step(Event::Panicked(panic_message(panic.as_ref())), now())
             });
+            if let Some(error) = failed_report {
+                // The answer may have brought a handle.
+                self.store().await?;
+                return Err(error);
+            }
             if matches!(action, Action::Describe(_) | Action::Rest) {
                 self.permit = None;
             }

@@ -1,7 +1,7 @@
 //! Keeps the first writes of a term that has ended from counting.
 //!
-//! A write names the revision that it replaces, so the stream refuses one that arrives late. A first
-//! write names none, and is stored whenever its subject is empty, as it is again after a deletion. So
+//! A write names the revision that it replaces, so the stream refuses one that has been overtaken. A
+//! first write names none, and is stored whenever its subject is empty, as it is after a deletion. So
 //! each term stores a numbered fence before its first writes, which carry that number. A message that
 //! stands behind a higher fence than its own is void.
 //!
@@ -43,6 +43,7 @@ pub struct Fences {
     found: Vec<(String, u64)>,
     /// This term's, by range.
     own: BTreeMap<String, u64>,
+    floor: u64,
 }
 
 fn as_fence(subject: &str) -> Option<(&str, u64)> {
@@ -61,7 +62,13 @@ impl Sieve {
             return Verdict::Fence;
         }
         match message.header(HEADER).and_then(|number| number.parse::<u64>().ok()) {
-            Some(number) if number < self.highest(range_of(&message.subject)) => Verdict::Void,
+            Some(number) if number < self.highest(range_of(&message.subject)) => {
+                tracing::warn!(
+                    "passing over {:?}, which an earlier term has written too late",
+                    message.subject
+                );
+                Verdict::Void
+            }
             _ => Verdict::Sound,
         }
     }
@@ -72,9 +79,11 @@ impl Sieve {
 }
 
 impl Fences {
-    pub fn of(stream: Stream) -> Self {
+    /// `lease` is the roster's revision. No fence is numbered below it, so that the numbers go on rising
+    /// for a reader that outlives a purge of the stream.
+    pub fn of(stream: Stream, lease: Revision) -> Self {
         let (void, found, own) = Default::default();
-        Self { stream, sieve: Sieve::default(), read_through: 0, void, found, own }
+        Self { stream, sieve: Sieve::default(), read_through: 0, void, found, own, floor: lease.0 }
     }
 
     /// Whether a stored message counts. A term starts by showing it all of them, in their order.
@@ -101,11 +110,23 @@ impl Fences {
         if sequences.into_iter().all(|sequence| sequence <= unbroken_end) {
             return Ok(());
         }
-        let mut since = Follower::start(bus, self.stream, &self.stream.subjects(), self.read_through);
+        let mut since = self.follow(bus);
         while let Some(message) = since.next_stored().await {
-            let is_sound = self.sieve.judge(&message) == Verdict::Sound;
-            ensure!(!is_sound, "an earlier term's write to {} has arrived late", message.subject);
+            self.check_late(&message)?;
         }
+        Ok(())
+    }
+
+    /// What has been stored since the stream was read, and what will be.
+    pub fn follow(&self, bus: &Bus) -> Follower {
+        Follower::start(bus, self.stream, &self.stream.subjects(), self.read_through)
+    }
+
+    /// Fails if this message, which is not the term's own, counts.
+    pub fn check_late(&mut self, message: &Incoming) -> anyhow::Result<()> {
+        self.read_through = message.sequence;
+        let is_sound = self.sieve.judge(message) == Verdict::Sound;
+        ensure!(!is_sound, "an earlier term's write to {} has arrived late", message.subject);
         Ok(())
     }
 
@@ -117,7 +138,7 @@ impl Fences {
         mut ranges: BTreeSet<String>,
     ) -> anyhow::Result<Vec<u64>> {
         ranges.retain(|range| !self.own.contains_key(range));
-        let next = |range: &str| self.sieve.highest(range).saturating_add(1);
+        let next = |range: &str| self.sieve.highest(range).saturating_add(1).max(self.floor);
         let storing = ranges.iter().map(|range| {
             let fence = Outgoing::raw(format!("{range}{MARK}{}", next(range)), version_only());
             bus.store(fence.replacing(Revision::default()))
@@ -200,7 +221,9 @@ mod tests {
 
     #[test]
     fn a_first_write_needs_a_fence_of_its_own_term() {
-        let write = |last| Fences::of(Stream::Reconcile).guard(Outgoing::raw("s.uid.1".into(), ""), last);
+        let write = |last| {
+            Fences::of(Stream::Reconcile, Revision(1)).guard(Outgoing::raw("s.uid.1".into(), ""), last)
+        };
         assert_eq!(write(Revision(0)).unwrap_err().to_string(), "no fence stands before s.uid.1");
         assert_eq!(write(Revision(7)).unwrap().headers.get(HEADER), None);
     }

@@ -27,6 +27,8 @@ use crate::{
 
 /// How long a shutdown waits for requests that are on their way.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
+/// When one item's failure ends the term, the others get this long to store their handles.
+const FAILURE_GRACE: Duration = Duration::from_secs(5);
 /// By then a write to the store that was given up has arrived, or never will.
 const SWEEP_AFTER: Duration = Duration::from_mins(1);
 
@@ -56,12 +58,11 @@ pub(crate) async fn serve(shared: Arc<Shared>) -> anyhow::Result<()> {
         tasks: JoinSet::new(),
         sleepers: Sleepers::default(),
     };
-    if let Some(failed) = shared.term.ending.run_until_cancelled(supervisor.run()).await {
-        return failed;
-    }
-    let _hushed = timeout(SHUTDOWN_GRACE, shared.hush()).await;
+    let failed = shared.term.ending.run_until_cancelled(supervisor.run()).await;
+    let grace = if failed.is_some() { FAILURE_GRACE } else { SHUTDOWN_GRACE };
+    let _hushed = timeout(grace, shared.hush()).await;
     supervisor.tasks.shutdown().await;
-    Ok(())
+    failed.unwrap_or(Ok(()))
 }
 
 impl Supervisor {

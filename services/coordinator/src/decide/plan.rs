@@ -74,7 +74,9 @@ impl<'a> Planner<'a> {
         wait: Option<Wait<'a>>,
     ) -> Progress<'a> {
         let (manifest, assigned) = (self.stack.stack(), self.stack.assigned.get(&key));
-        let is_current = assigned.is_some_and(|assigned| assigned.inputs == inputs);
+        // A held item is not watched, and may have gone with its parent since its last report.
+        let is_watched = |it: &Assignment| it.pace() != Pace::Hold || is_removal(it.inputs.as_ref());
+        let is_current = assigned.is_some_and(|assigned| assigned.inputs == inputs && is_watched(assigned));
         let last = assigned.and_then(|assigned| assigned.version);
         let next =
             Version { generation: manifest.generation(), serial: last.map_or(0, |last| last.serial) + 1 };

@@ -4,7 +4,7 @@ use lazuli_api::{
     ErrorCode, Format, MAX_INSTALLATION_ITEMS,
     v1::{Error, EventPosition, Farewell, StackRecord},
 };
-use lazuli_bus::{Bucket, BusError, Outgoing, Revision};
+use lazuli_bus::BusError;
 use lazuli_runtime::{now, trace, unique_id};
 
 use super::{
@@ -128,7 +128,10 @@ impl Coordinator {
         {
             self.settle_all().await?;
         }
-        let Some(mut record) = self.admit(name, change)? else { return Ok(false) };
+        let Some(mut record) = self.admit(name, change)? else {
+            self.confirm(name).await?;
+            return Ok(false);
+        };
         history::note_request(&mut record, what, now());
         record.last_event = event.or(record.last_event);
         record.traceparent = trace::current().unwrap_or_default();
@@ -146,25 +149,5 @@ impl Coordinator {
             }
             stored => Ok(stored.map(|()| true)?),
         }
-    }
-
-    /// Memory follows the store, never the other way round.
-    pub(super) async fn store(&mut self, name: &StackName, record: StackRecord) -> anyhow::Result<()> {
-        self.term.check()?;
-        let expected = self.stacks.get(name).map(|entry| entry.revision).unwrap_or_default();
-        let message = Outgoing::new(Bucket::Stacks.subject(&name.key()), Format::Protobuf, &record);
-        let revision = Revision(self.bus.store(self.record_fences.guard(message, expected)?).await?);
-        let entry = self.stacks.entry(name.clone()).or_default();
-        entry.revision = revision;
-        let stack = entry.tracked.open();
-        self.items -= stack.size();
-        stack.set_record(record);
-        self.items += stack.size();
-        self.by_uid.insert(stack.stack().uid().to_owned(), name.clone());
-        let affected = self.claims.update(name, Some(stack));
-        self.claims.grant(stack);
-        self.unsettled
-            .extend(affected.into_iter().chain([name.clone()]).map(|name| (name, trace::current())));
-        Ok(())
     }
 }

@@ -90,6 +90,7 @@ impl Coordinator {
         taking.instrument(request::span(event)).await?;
 
         let cursor = CursorRecord { format_version: FORMAT_VERSION, done: Some(position) };
+        self.term.check()?;
         events.revision = self.bus.put(Bucket::Progress, CURSOR_KEY, &cursor, events.revision).await?;
         events.done = position;
         Ok(())

@@ -10,7 +10,10 @@ use lazuli_bus::{Bucket, Bus, Fences, Follower, Incoming, Revision, Stream, Term
 use lazuli_runtime::{BadSetting, IdentityFile};
 use tokio::sync::Semaphore;
 
-use super::{Coordinator, Entry, Positions, announce::summary_key, discovery::Discovery, events::Events};
+use super::{
+    Coordinator, Entry, Positions, announce::summary_key, discovery::Discovery, events::Events,
+    records::Records,
+};
 use crate::decide::{Claims, Kept, StackName};
 
 const MAX_FORWARDS: usize = 256;
@@ -22,6 +25,7 @@ pub(super) async fn load(
     installation: String,
     identities: IdentityFile,
 ) -> anyhow::Result<(Coordinator, Follower, Events)> {
+    let lease = bus.heartbeat(crate::PROGRAM).await?;
     let mut coordinator = Coordinator {
         bus: bus.clone(),
         term,
@@ -39,8 +43,8 @@ pub(super) async fn load(
         down: Vec::new(),
         items: 0,
         known: Positions::default(),
-        record_fences: Fences::of(Stream::Bucket(Bucket::Stacks)),
-        event_fences: Fences::of(Stream::Reconcile),
+        records: Records::new(lease),
+        event_fences: Fences::of(Stream::Reconcile, lease),
         forwards: Arc::new(Semaphore::new(MAX_FORWARDS)),
     };
     coordinator.load_stacks().await?;
@@ -75,7 +79,7 @@ impl Coordinator {
     async fn load_stacks(&mut self) -> anyhow::Result<()> {
         let read = |stored: Incoming| {
             let key = Bucket::Stacks.key_of(&stored).to_owned();
-            let counts = self.record_fences.admit(&stored);
+            let counts = self.records.fences.admit(&stored);
             counts.then(|| (key, Revision(stored.sequence), Box::<[u8]>::from(&stored.payload[..])))
         };
         for (key, revision, payload) in self.bus.entries(Bucket::Stacks, ">", read).await? {

@@ -13,6 +13,7 @@ mod kubeconfig;
 mod liveness;
 mod load;
 mod metrics;
+mod records;
 mod request;
 mod settle;
 mod takeover;
@@ -65,7 +66,7 @@ struct Coordinator {
     items: usize,
     /// How far the reconcile and the status stream are known. No purge goes further.
     known: Positions,
-    record_fences: Fences,
+    records: records::Records,
     event_fences: Fences,
     /// Bounds the requests that wait for a service's answer.
     forwards: Arc<Semaphore>,
@@ -83,6 +84,8 @@ struct Entry {
     /// Whether it is in [`Coordinator::open`].
     is_listed_open: bool,
     revision: Revision,
+    /// Whether this term has written its record.
+    is_written: bool,
     /// Of each item's reconcile event, which the next one must name.
     assigned_at: HashMap<ItemKey, Revision>,
     /// The items that have reported since the last fold.
@@ -116,6 +119,7 @@ pub(crate) async fn serve(
     };
     let Some(started) = ending.run_until_cancelled(starting).await else { return Ok(()) };
     let (mut coordinator, mut reports, mut events) = started?;
+    let mut records = coordinator.records.fences.follow(&bus);
     // In no queue group, where a frozen predecessor would swallow its share of the requests.
     let mut requests = bus.subscribe(subject::API_ALL, None).await?;
     let mut announcements = bus.subscribe(subject::AZURE_EVENTS, None).await?;
@@ -129,6 +133,7 @@ pub(crate) async fn serve(
         tokio::select! {
             biased;
             () = ending.cancelled() => return Ok(()),
+            record = records.next() => coordinator.records.check(&record)?,
             _ = purges.tick() => events.purge(&bus).await?,
             down = liveness.changed() => {
                 _counted_down = metrics::count_down(&down);
@@ -154,6 +159,9 @@ pub(crate) async fn serve(
             }
         }
         // Whatever has won above, the others are not starved.
+        while let Some(record) = tokio::task::unconstrained(records.next()).now_or_never() {
+            coordinator.records.check(&record)?;
+        }
         for _ in 0..MAX_EVENT_BATCH {
             let Some(event) = tokio::task::unconstrained(events.follower.next()).now_or_never() else {
                 break;

@@ -12,9 +12,9 @@ use super::{
 use crate::decide::plan;
 
 impl Coordinator {
-    /// The last term's writes may still be on their way. From here on none of them counts.
+    /// The last term's writes may still be on their way. From here on no first write or event counts.
     pub(super) async fn take_over(&mut self) -> anyhow::Result<()> {
-        self.record_fences.shut(&self.bus, &self.term, [Bucket::Stacks.range()].into()).await?;
+        self.records.fences.shut(&self.bus, &self.term, [Bucket::Stacks.range()].into()).await?;
         let exposed = self.survey();
         self.event_fences.shut(&self.bus, &self.term, exposed).await?;
         self.outdate_events().await

@@ -174,3 +174,12 @@ fn a_pool_that_may_have_come_back_with_its_cluster_is_removed_again() {
     assert!(world.run().concat().contains(&WORK.to_owned()));
     assert_eq!(world.goal(WORK), Goal::Delete);
 }
+
+#[test]
+fn a_pool_that_may_have_gone_with_its_cluster_is_not_ready_on_its_old_report() {
+    let mut world = World::ready(SHOP);
+    world.apply(&SHOP[..SHOP.find("  managedClusters:").unwrap()], &[CLUSTER]).unwrap();
+    assert_eq!(world.dispatch(), [CLUSTER]);
+    world.apply(SHOP, &[]).unwrap();
+    assert_eq!(world.run(), [vec![CLUSTER], vec![SYSTEM, WORK]]);
+}
