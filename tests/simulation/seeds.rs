@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Mutex};
 
-use crate::{excuses::Excuse, storm, world::failures_among};
+use crate::{storm, world::failures_among};
 
 const DEFAULT_SEEDS: u64 = 500;
 
@@ -42,8 +42,7 @@ fn the_promises_hold_for_every_seed() {
     assert!(failures.is_empty(), "{} seeds fail:\n{}", failures.len(), failures.join("\n"));
     // An excuse that is needed often hides a fault.
     for (excuse, seeds) in excused {
-        let one_in = if excuse == Excuse::UnstoredWait { 50 } else { 1000 };
-        assert!(seeds.len() as u64 <= 1 + count / one_in, "{excuse:?}");
+        assert!(seeds.len() as u64 <= 1 + count / 1000, "{excuse:?}");
     }
 }
 

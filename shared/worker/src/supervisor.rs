@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use futures::StreamExt;
 use lazuli_api::{
     Format, Reason,
-    v1::{self, Assignment, OperationRecord, Phase, Standing, Version},
+    v1::{self, Assignment, OperationRecord, Pace, Phase, Standing, Version},
 };
 use lazuli_async_op::{Host, Machine, Resumed, Siblings, Stop, drive};
 use lazuli_bus::{
@@ -175,6 +175,10 @@ impl Supervisor {
     }
 
     fn start(&mut self, slot: Slot, order: Order) {
+        // There is nothing to hold. After a removal that has ended, no event would end its task.
+        if order.assignment.pace() == Pace::Hold && !self.past.records.contains_key(&slot) {
+            return;
+        }
         let report = self.past.reports.remove(&slot);
         let reported = report.as_ref().and_then(Stored::reported);
         if reported.as_ref().is_some_and(|end| end.is_finished() && end.version == order.assignment.version) {
