@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lazuli_api::Kind;
-use lazuli_bus::{Bus, Client, Outgoing};
+use lazuli_bus::{Bus, Client, Outgoing, Stream};
 use tokio::time::sleep;
 
 use crate::{
@@ -138,4 +138,24 @@ fn a_late_deletion_is_carried_out_at_once_and_does_not_wait_for_a_restart() {
 #[test]
 fn a_late_deletion_is_refused_after_an_apply_that_has_changed_nothing() {
     delete_late(true);
+}
+
+#[test]
+fn a_removal_that_is_read_after_its_stack_has_gone_spares_the_successor() {
+    let shape = Shape::default().with(Kind::ResourceGroup);
+    let story = async |world: &World| {
+        storm::start(world, &shape, RESYNC);
+        let mut user = User::new(world, "shop", false);
+        user.ask_for(shape.clone()).await?;
+        user.settled().await?;
+        user.ask_for(Shape::default()).await?;
+        let removal = world.state().store.sound(Stream::Reconcile).last()?.clone();
+        user.ask_for(shape.clone()).await?;
+        user.settled().await?;
+        world.state().store.replay(Stream::Reconcile, removal);
+        sleep(Duration::from_mins(1)).await;
+        Some(())
+    };
+    let (end, outcome) = World::run(0, 0.01, story);
+    assert_eq!((end, outcome.broken), (Some(()), Vec::new()), "{}", outcome.history.join("\n"));
 }

@@ -123,6 +123,14 @@ impl Store {
         self.logs[index(stream)].readers.add(filter, backlog)
     }
 
+    /// As a server that lags would: readers get a message that the stream no longer has.
+    pub fn replay(&mut self, stream: Stream, mut message: Incoming) {
+        let log = &mut self.logs[index(stream)];
+        log.sequence += 1;
+        message.sequence = log.sequence;
+        log.readers.tell(&message);
+    }
+
     pub fn purge(&mut self, stream: Stream, filter: &str, through: u64) {
         let log = &mut self.logs[index(stream)];
         log.messages.retain(|sequence, it| *sequence > through || !matches(filter, &it.subject));

@@ -6,11 +6,11 @@ use async_trait::async_trait;
 use futures::{FutureExt, future::BoxFuture};
 use lazuli_api::{
     ArmId, FORMAT_VERSION, Format, ItemKey,
-    v1::{Assignment, OperationRecord, Report, Standing},
+    v1::{Assignment, OperationRecord, Report, Standing, Version},
 };
 use lazuli_arm::{Arm, Azure};
 use lazuli_async_op::{Host, Item, Listings, Origin, ResourceService, Siblings};
-use lazuli_bus::{Bucket, Bus, BusError, Outgoing, Revision, Stream, Term, subject};
+use lazuli_bus::{Bucket, Bus, BusError, Outgoing, Revision, Stream, Term, decode_stored, subject};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, watch},
     time::sleep,
@@ -102,6 +102,17 @@ impl Shared {
 
     pub fn record_key(&self, slot: &Slot) -> String {
         format!("{}.{slot}", self.share)
+    }
+
+    /// Whether an event that was read a while ago, or from a server that lags, has been dealt with
+    /// since. Carried out again, it would act on a later stack of the same name.
+    pub async fn is_over(&self, slot: &Slot, version: Option<Version>) -> anyhow::Result<bool> {
+        // In this order, as the coordinator removes the event before the report.
+        let (share, item) = (&self.share, slot.to_string());
+        let report = self.bus.last(Stream::Status, &subject::status(share, &item)).await?;
+        let standing = report.and_then(|it| decode_stored::<Report>(&it.payload).ok()?.standing);
+        Ok(standing.is_some_and(|it| it.is_finished() && it.version >= version)
+            || self.bus.last(Stream::Reconcile, &subject::reconcile(share, &item)).await?.is_none())
     }
 
     pub async fn report(&self, slot: &Slot, standing: &Standing, last: Revision) -> anyhow::Result<Revision> {

@@ -42,6 +42,7 @@ enum Ended {
 struct Supervisor {
     shared: Arc<Shared>,
     past: Past,
+    is_taking_over: bool,
     sieve: Sieve,
     /// Of the items that have a task.
     orders: HashMap<Slot, watch::Sender<Order>>,
@@ -53,6 +54,7 @@ pub(crate) async fn serve(shared: Arc<Shared>) -> anyhow::Result<()> {
     let mut supervisor = Supervisor {
         shared: shared.clone(),
         past: Past::default(),
+        is_taking_over: true,
         sieve: Sieve::default(),
         orders: HashMap::new(),
         tasks: JoinSet::new(),
@@ -142,7 +144,7 @@ impl Supervisor {
         for (slot, (_, order)) in waiting {
             self.accept(slot, *order)?;
         }
-        self.past.reports = HashMap::new();
+        (self.past.reports, self.is_taking_over) = (HashMap::new(), false);
         self.past.drop_finished_records(&self.shared).await
     }
 
@@ -211,8 +213,9 @@ impl Supervisor {
         let lock = machine.is_operating().then(|| self.shared.locks.of(&item.lock()));
         let lock = lock.and_then(|lock| lock.try_acquire_owned().ok());
         let is_reported = reported.is_some() && reported == record.standing;
+        let is_doubted = machine.is_removing() || (self.is_taking_over && record.standing.is_none());
         let host = self.host(slot, order, revisions, self.shared.listings.join(item));
-        self.spawn(host, Resumed { machine, stored: record, is_reported, lock });
+        self.spawn(host, Resumed { machine, stored: record, is_reported, lock }, is_doubted);
     }
 
     fn host(
@@ -227,9 +230,13 @@ impl Supervisor {
         ItemHost { shared: self.shared.clone(), slot, orders, revisions, siblings, is_awaited: false }
     }
 
-    fn spawn(&mut self, mut host: ItemHost, resumed: Resumed<<ItemHost as Host>::Guard>) {
+    fn spawn(&mut self, mut host: ItemHost, resumed: Resumed<<ItemHost as Host>::Guard>, is_doubted: bool) {
         let resumed = Box::new(resumed);
         self.tasks.spawn(async move {
+            let version = resumed.machine.standing().version;
+            if is_doubted && Box::pin(host.shared.is_over(&host.slot, version)).await? {
+                return Ok(Ended::Removed(host.slot, version));
+            }
             let driving = drive(&mut host, *resumed);
             match driving.await? {
                 Stop::Settled(machine) => Ok(Ended::Settled(host, machine)),
@@ -251,9 +258,11 @@ impl Supervisor {
                 self.orders.remove(&host.slot);
                 self.sleepers.insert(host.slot, sleeper);
             }
-            None => {
-                self.spawn(host, Resumed { stored: machine.record(), machine, is_reported: true, lock: None })
-            }
+            None => self.spawn(
+                host,
+                Resumed { stored: machine.record(), machine, is_reported: true, lock: None },
+                false,
+            ),
         }
     }
 
@@ -265,7 +274,7 @@ impl Supervisor {
         machine.check_at(sleeper.until);
         let order = Order { assignment, traceparent: None };
         let host = self.host(slot.clone(), order, sleeper.revisions, sleeper.siblings);
-        self.spawn(host, Resumed { machine, stored, is_reported: true, lock: None });
+        self.spawn(host, Resumed { machine, stored, is_reported: true, lock: None }, false);
         Ok(())
     }
 
