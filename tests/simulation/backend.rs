@@ -86,6 +86,11 @@ impl Connection {
         let is_crash_point = is_write && !is_lease(subject);
         self.go_on(is_crash_point).await;
         let fate = self.fate(subject);
+        // The lease may run out before this call returns.
+        let endangers_lease = is_lease(subject) && !matches!(fate, Fate::Prompt | Fate::Repeated(_));
+        if let Some(process) = self.process.as_ref().filter(|_| endangers_lease) {
+            process.disturb("the lease is held up for");
+        }
         match fate {
             Fate::Slow(delay) => sleep(delay).await,
             Fate::Repeated(delay) | Fate::Late(delay) => {

@@ -24,6 +24,8 @@ use crate::{
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 /// A write, or its operation, is reported by itself once ARM has taken this long over it.
 const QUIET_WRITE: Duration = Duration::from_millis(250);
+/// How long a change waits for its item's drift check.
+const CHECK_GRACE: Duration = Duration::from_millis(250);
 /// A write that has to wait longer for its budget is decided again from a new read.
 const READ_FRESH_FOR: Duration = Duration::from_millis(500);
 
@@ -230,7 +232,7 @@ impl<H: Host> Driver<'_, H> {
         let Some(siblings) = self.host.siblings().map(|siblings| siblings.viewer()) else { return false };
         let (arm, item) = (self.arm(), self.machine.item());
         let looking = siblings.look_up(&arm, &item.id, self.machine.resync());
-        let resource = match unless_reassigned(self.host, looking).await {
+        let resource = match give_way(self.host, looking).await {
             Some(Listed::Entry(resource)) => resource,
             Some(Listed::Unknown) => return false,
             Some(Listed::Later) | None => return true,
@@ -285,7 +287,7 @@ impl<H: Host> Driver<'_, H> {
             let outcome = {
                 let mut performing = pin!(performing);
                 if is_check {
-                    unless_reassigned(self.host, performing).await
+                    give_way(self.host, performing).await
                 } else if !is_news {
                     Some(performing.await)
                 } else if let Ok(outcome) = timeout(QUIET_WRITE, &mut performing).await {
@@ -386,6 +388,18 @@ async fn unless_reassigned<T>(host: &mut impl Host, work: impl Future<Output = T
         biased;
         () = host.await_assignment() => None,
         done = work => Some(done),
+    }
+}
+
+/// A drift check makes room for a new assignment, but an answer that is on its way may be a 429.
+async fn give_way<T>(host: &mut impl Host, check: impl Future<Output = T>) -> Option<T> {
+    if host.has_assignment() {
+        return None;
+    }
+    let mut check = pin!(check);
+    match unless_reassigned(host, &mut check).await {
+        None => timeout(CHECK_GRACE, check).await.ok(),
+        done => done,
     }
 }
 

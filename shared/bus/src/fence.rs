@@ -122,11 +122,16 @@ impl Fences {
         Follower::start(bus, self.stream, &self.stream.subjects(), self.read_through)
     }
 
-    /// Fails if this message, which is not the term's own, counts.
+    /// Fails if this message, which is not the term's own, counts or would void what is.
     pub fn check_late(&mut self, message: &Incoming) -> anyhow::Result<()> {
         self.read_through = message.sequence;
         let is_sound = self.sieve.judge(message) == Verdict::Sound;
-        ensure!(!is_sound, "an earlier term's write to {} has arrived late", message.subject);
+        let is_outranked = self.own.iter().any(|(range, own)| *own < self.sieve.highest(range));
+        ensure!(
+            !is_sound && !is_outranked,
+            "an earlier term's write to {} has arrived late",
+            message.subject
+        );
         Ok(())
     }
 

@@ -22,6 +22,8 @@ use crate::locks::Locks;
 const TURNS: u32 = 1024;
 /// More than there are items: polls are counted, not limited.
 const POLLS: u32 = 1 << 28;
+/// How many events are confirmed at once. All of a mass deletion's would time out together.
+const CONFIRMATIONS: usize = 64;
 /// Of storing a handle, which exists nowhere else.
 const HANDLE_TRIES: u32 = 4;
 const HANDLE_RETRY_DELAY: Duration = Duration::from_millis(500);
@@ -39,6 +41,7 @@ pub(crate) struct Shared {
     pub listings: Listings,
     turns: Arc<Semaphore>,
     polls: Arc<Semaphore>,
+    confirmations: Semaphore,
 }
 
 /// An item of one stack. Two stacks that declare one id have a record each.
@@ -92,6 +95,7 @@ impl Shared {
             listings: Listings::default(),
             turns: Arc::new(Semaphore::new(TURNS as usize)),
             polls: Arc::new(Semaphore::new(POLLS as usize)),
+            confirmations: Semaphore::new(CONFIRMATIONS),
         }
     }
 
@@ -107,6 +111,7 @@ impl Shared {
     /// Whether an event that was read a while ago, or from a server that lags, has been dealt with
     /// since. Carried out again, it would act on a later stack of the same name.
     pub async fn is_over(&self, slot: &Slot, version: Option<Version>) -> anyhow::Result<bool> {
+        let _turn = self.confirmations.acquire().await;
         // In this order, as the coordinator removes the event before the report.
         let (share, item) = (&self.share, slot.to_string());
         let report = self.bus.last(Stream::Status, &subject::status(share, &item)).await?;

@@ -234,11 +234,14 @@ impl Supervisor {
         let resumed = Box::new(resumed);
         self.tasks.spawn(async move {
             let version = resumed.machine.standing().version;
-            if is_doubted && Box::pin(host.shared.is_over(&host.slot, version)).await? {
-                return Ok(Ended::Removed(host.slot, version));
-            }
-            let driving = drive(&mut host, *resumed);
-            match driving.await? {
+            let is_over = is_doubted && Box::pin(host.shared.is_over(&host.slot, version)).await?;
+            let stop = if is_over {
+                Stop::Removed(version)
+            } else {
+                let driving = drive(&mut host, *resumed);
+                driving.await?
+            };
+            match stop {
                 Stop::Settled(machine) => Ok(Ended::Settled(host, machine)),
                 Stop::Removed(version) => {
                     let key = host.shared.record_key(&host.slot);

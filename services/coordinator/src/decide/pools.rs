@@ -2,7 +2,7 @@
 
 use lazuli_api::{
     Item,
-    v1::{AgentPool, Standing, inputs::Spec},
+    v1::{AgentPool, Pace, Standing, inputs::Spec},
 };
 
 use super::{
@@ -45,7 +45,8 @@ impl<'a> Planner<'a> {
     /// The report on what the pool declares now, wherever the plan has got to.
     fn pool_answer(&self, pool: usize) -> Option<&'a Standing> {
         let key = self.stack.graph.items[pool].id.key();
-        let is_current = self.stack.assigned.get(&key)?.inputs == self.inputs(pool, &[], &[]);
+        let assigned = self.stack.assigned.get(&key).filter(|it| it.pace() != Pace::Hold)?;
+        let is_current = assigned.inputs == self.inputs(pool, &[], &[]);
         self.stack.answer(key).filter(|_| is_current)
     }
 }

@@ -129,7 +129,7 @@ impl Coordinator {
             self.settle_all().await?;
         }
         let Some(mut record) = self.admit(name, change)? else {
-            self.confirm(name).await?;
+            self.confirm(name).await.map_err(unstored)?;
             return Ok(false);
         };
         history::note_request(&mut record, what, now());
@@ -143,11 +143,16 @@ impl Coordinator {
         if let Some(entry) = self.stacks.get_mut(name).filter(|_| is_timed && stored.is_ok()) {
             entry.tally.asked_at = Some(asked_at);
         }
-        match stored {
-            Err(error) if matches!(error.downcast_ref(), Some(BusError::TooLarge { .. })) => {
-                Err(Error::new(ErrorCode::TooLarge, format!("the stack cannot be stored: {error}")).into())
-            }
-            stored => Ok(stored.map(|()| true)?),
+        stored.map(|()| true).map_err(unstored)
+    }
+}
+
+/// A record that is too large would be so in every term.
+fn unstored(error: anyhow::Error) -> Failed {
+    match error.downcast_ref() {
+        Some(BusError::TooLarge { .. }) => {
+            Error::new(ErrorCode::TooLarge, format!("the stack cannot be stored: {error}")).into()
         }
+        _ => error.into(),
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use lazuli_api::{
     Reason, Time,
-    v1::{Agreement, Phase},
+    v1::{Agreement, Phase, Verb},
 };
 use lazuli_arm::{ErrorClass, WriteKind};
 
@@ -28,6 +28,7 @@ impl Machine {
             );
         }
         let was_ready = self.standing.is_ready();
+        self.record.failed_write = None;
         self.count(&failure, now);
         if self.standing.stalled || !was_ready {
             self.show_failure(&failure);
@@ -36,6 +37,7 @@ impl Machine {
     }
 
     pub(super) fn failed(&mut self, failure: Failure, now: Time) -> Action {
+        self.record.set_failed_write(if self.is_removing() { Verb::Delete } else { Verb::Update });
         self.count(&failure, now);
         self.show_failure(&failure);
         self.look_after(Duration::ZERO, now)
@@ -76,8 +78,9 @@ impl Machine {
     pub fn throttling(&self, now: Time) -> Option<(Option<WriteKind>, &str, Duration)> {
         let wait = Time(self.record.not_before).since(now);
         let error = self.standing.last_error.as_ref()?;
-        let write = if self.is_removing() { WriteKind::Delete } else { WriteKind::Put };
-        let write = (self.standing.agreement() != Agreement::ReadFailed).then_some(write);
+        let kind =
+            if self.record.failed_write() == Verb::Delete { WriteKind::Delete } else { WriteKind::Put };
+        let write = self.record.failed_write.map(|_| kind);
         let is_throttled = self.standing.reason == Reason::Throttled.to_string() && !wait.is_zero();
         is_throttled.then_some((write, error.code.as_str(), wait))
     }

@@ -342,3 +342,16 @@ fn a_reconcile_is_answered_only_by_a_read_that_works() {
     bench.read(Some(bench.ours(1, "Succeeded")));
     assert_eq!(bench.standing().nudge, 1);
 }
+
+#[test]
+fn a_pause_stays_with_the_budget_that_earned_it_through_a_change_and_a_restart() {
+    let throttled = Failure {
+        retry_after: Some(seconds(60)),
+        ..Failure::new(ErrorClass::Throttled, "TooManyRequests", "")
+    };
+    let mut bench = Bench::new(NIC);
+    bench.step(Event::Observed(Err(throttled)));
+    bench.remove(Goal::Delete);
+    bench.restart(bench.machine.record());
+    assert!(matches!(bench.machine.throttling(bench.now), Some((None, "TooManyRequests", _))));
+}
