@@ -177,12 +177,7 @@ impl Holder {
         let mut proposal = self.watcher.propose(&roster, &self.partitions(), asked_at);
         let is_due = asked_at + HELD_FOR >= end_of(&self.held_until) + RENEW_EVERY;
         if is_due || proposal.roster != roster || !proposal.start.is_empty() {
-            proposal
-                .roster
-                .replicas
-                .iter_mut()
-                .filter(|it| it.id == self.watcher.id)
-                .for_each(|it| it.beat += 1);
+            self.watcher.beat(&mut proposal.roster);
             self.bus.put(Bucket::Leases, self.program.name, &proposal.roster, revision).await?;
             *self.held_until.lock().unwrap_or_else(PoisonError::into_inner) = asked_at + HELD_FOR;
         }

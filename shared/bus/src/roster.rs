@@ -22,6 +22,8 @@ const SUSPECT_AFTER: Duration = Duration::from_millis(2500);
 pub(crate) struct Watcher {
     pub id: String,
     partitions: u32,
+    /// Kept here, so that it does not repeat when this replica is dropped and comes back.
+    beat: u64,
     /// Each replica's beat, and when it was first seen.
     beats: HashMap<String, (u64, Instant)>,
 }
@@ -36,7 +38,12 @@ pub(crate) struct Proposal {
 
 impl Watcher {
     pub fn new(id: String, partitions: u32) -> Self {
-        Self { id, partitions, beats: HashMap::new() }
+        Self { id, partitions, beat: 0, beats: HashMap::new() }
+    }
+
+    pub fn beat(&mut self, roster: &mut Roster) {
+        self.beat += 1;
+        roster.replicas.iter_mut().filter(|it| it.id == self.id).for_each(|ours| ours.beat = self.beat);
     }
 
     pub fn holds(&self, roster: &Roster, running: &BTreeSet<u32>) -> bool {
@@ -102,11 +109,7 @@ mod tests {
                 for (watcher, running) in &mut self.members {
                     let proposal = watcher.propose(&self.roster, running, self.now);
                     self.roster = proposal.roster;
-                    self.roster
-                        .replicas
-                        .iter_mut()
-                        .filter(|it| it.id == watcher.id)
-                        .for_each(|it| it.beat += 1);
+                    watcher.beat(&mut self.roster);
                     running.extend(proposal.start);
                     running.retain(|partition| !proposal.surplus.contains(partition));
                 }
@@ -121,6 +124,17 @@ mod tests {
     fn partitions_spread_evenly_and_a_single_one_stays_with_the_eldest() {
         assert_eq!(Fleet::of(3, 8).run(4), [3, 3, 2]);
         assert_eq!(Fleet::of(3, 1).run(4), [1, 0, 0]);
+    }
+
+    #[test]
+    fn a_replica_that_comes_back_just_after_it_was_dropped_gets_its_share() {
+        let mut fleet = Fleet::of(2, 8);
+        fleet.run(1);
+        let sleeper = fleet.members.remove(1);
+        fleet.run(7);
+        assert_eq!(fleet.roster.replicas.len(), 1);
+        fleet.members.insert(0, sleeper);
+        assert_eq!(fleet.run(4), [4, 4]);
     }
 
     #[test]
