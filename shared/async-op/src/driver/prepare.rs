@@ -1,0 +1,78 @@
+//! What comes before a pass: a look at a shared list, the item's lock, and room in ARM's budget.
+
+use std::{panic::AssertUnwindSafe, pin::pin, time::Duration};
+
+use futures::FutureExt;
+use lazuli_api::Time;
+use lazuli_runtime::now;
+use tokio::time::timeout;
+use tracing::Instrument;
+
+use super::{
+    Driver,
+    host::{Host, give_way, unless_reassigned},
+};
+use crate::{Found, Machine, listing::Listed};
+
+/// A wait for a lock or a budget is reported once it has lasted this long.
+const QUIET_WAIT: Duration = Duration::from_secs(1);
+
+impl<H: Host> Driver<'_, H> {
+    /// Gets what a pass needs. False if none is needed, or a new assignment has come meanwhile.
+    pub(super) async fn prepare(&mut self) -> Result<bool, H::Error> {
+        if self.machine.is_quiet() {
+            let span = self.observer.span(&self.machine, &self.host.origin());
+            if Box::pin(self.is_listed_as_settled().instrument(span)).await {
+                self.machine.await_resync(now());
+                return Ok(false);
+            }
+        }
+        if self.lock.is_none() && !self.machine.item().rules.existing {
+            self.lock = self.queue(self.host.lock(&self.machine.item().lock()), Machine::queue).await?;
+            if self.lock.is_none() {
+                return Ok(false);
+            }
+        }
+        let Some(write) = self.machine.expected_write() else { return Ok(true) };
+        let reserving = self.arm().reserve(&self.machine.item().id, write);
+        self.permit =
+            self.queue(reserving, Machine::await_budget).await?.map(|permit| Box::new((write, permit)));
+        Ok(self.permit.is_some())
+    }
+
+    /// `None` if a new assignment comes first. `say` tells users of a long wait.
+    async fn queue<T>(
+        &mut self,
+        turn: impl Future<Output = T>,
+        say: fn(&mut Machine, Time),
+    ) -> Result<Option<T>, H::Error> {
+        let mut turn = pin!(turn);
+        if let Ok(got) = timeout(QUIET_WAIT, unless_reassigned(self.host, &mut turn)).await {
+            return Ok(got);
+        }
+        say(&mut self.machine, now());
+        Box::pin(self.save()).await?;
+        Ok(unless_reassigned(self.host, turn).await)
+    }
+
+    /// Whether a list makes this drift check needless.
+    async fn is_listed_as_settled(&mut self) -> bool {
+        let Some(siblings) = self.host.siblings().map(|siblings| siblings.viewer()) else { return false };
+        let (arm, item) = (self.arm(), self.machine.item());
+        let looking = siblings.look_up(&arm, &item.id, self.machine.resync());
+        let resource = match give_way(self.host, looking).await {
+            Some(Listed::Entry(resource)) => resource,
+            Some(Listed::Unknown) => return false,
+            Some(Listed::Later) | None => return true,
+        };
+        let service = self.host.service();
+        let judging = async {
+            let description = service.describe(&arm, item, &resource).await;
+            let found = Found { resource: Some(resource), ..Found::default() };
+            let declaration = service.declare(&arm, item, &found).await;
+            declaration
+                .is_ok_and(|declaration| self.machine.is_confirmed_by(&found, &declaration, &description))
+        };
+        AssertUnwindSafe(judging).catch_unwind().await.unwrap_or(false)
+    }
+}
