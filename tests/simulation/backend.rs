@@ -156,7 +156,8 @@ impl Backend for Connection {
         self.go_on(false).await;
         self.world.state().check_publish(&message);
         let is_held = |detour: &mut Detour| detour.takes(&message) && !detour.is_copy;
-        if self.world.state().detour.as_mut().is_some_and(is_held) {
+        let is_lost = self.world.state().loss.as_mut().is_some_and(|loses| loses(&message));
+        if is_lost || self.world.state().detour.as_mut().is_some_and(is_held) {
             sleep(TIMEOUT).await;
             return Err(no_answer(&subject));
         }

@@ -11,6 +11,7 @@ mod bugs;
 mod crash_points;
 mod excuses;
 mod late_writes;
+mod lost_writes;
 mod process;
 mod promises;
 mod quotas;

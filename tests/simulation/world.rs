@@ -19,6 +19,7 @@ use crate::{
     bugs::Bug,
     excuses::{Excuse, Hidden},
     late_writes::Detour,
+    lost_writes::Loss,
     process::Trap,
     promises::{Ledger, Promise},
     store::Store,
@@ -42,6 +43,7 @@ pub struct State {
     pub message_faults: f64,
     pub trap: Option<Trap>,
     pub detour: Option<Detour>,
+    pub loss: Option<Loss>,
     pub bug: Option<Bug>,
     pub outcome: Outcome,
 }
@@ -68,6 +70,7 @@ impl World {
                 message_faults: 0.0,
                 trap: None,
                 detour: None,
+                loss: None,
                 bug: None,
                 outcome: Outcome::default(),
             })));
