@@ -8,6 +8,7 @@ import asyncio
 import json
 import os
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -29,8 +30,11 @@ class Unavailable(Failure):
 
 async def call(bus: Client, verb: str, namespace: str, body: Json) -> Json:
     """Sends a request, and returns the stack in the reply."""
+    subject, payload = f"lazuli.api.{verb}.{namespace}", json.dumps(body).encode()
+    # If it is held up until we have given up, it must not undo a later request.
+    headers = {"Lazuli-Deadline": str(int((time.time() + 30) * 1000))}
     try:
-        message = await bus.request(f"lazuli.api.{verb}.{namespace}", json.dumps(body).encode(), timeout=30)
+        message = await bus.request(subject, payload, timeout=30, headers=headers)
     except (NoRespondersError, TimeoutError) as cause:
         raise Unavailable("no coordinator answers") from cause
     reply: dict[str, Json] = json.loads(message.data)

@@ -12,9 +12,10 @@ fail() {
 }
 
 # Sends standard input to a verb and prints the reply. Silence is made to look like a refusal.
+# The deadline keeps a request that was held up from undoing a later one.
 call() {
   nats request --raw --no-templates --force-stdin --timeout 30s "lazuli.api.$1.$namespace" \
-    2> >(grep -v 'Reading payload from STDIN' >&2) |
+    --header "Lazuli-Deadline:$(($(date +%s) + 30))000" 2> >(grep -v 'Reading payload from STDIN' >&2) |
     jq -s '.[0] // {error: {code: "Unavailable", message: "no coordinator answers"}}'
 }
 

@@ -19,6 +19,7 @@ use crate::{
 const LATENCY: Duration = Duration::from_millis(1);
 /// As the real backend has it.
 const TIMEOUT: Duration = Duration::from_secs(3);
+const DEADLINE: &str = "Lazuli-Deadline";
 
 #[derive(Clone)]
 pub struct Connection {
@@ -218,10 +219,19 @@ impl Backend for Connection {
         Ok(())
     }
 
-    async fn request(&self, message: Outgoing, patience: Duration) -> Result<Option<Incoming>, BusError> {
+    async fn request(&self, mut message: Outgoing, patience: Duration) -> Result<Option<Incoming>, BusError> {
         let (subject, inbox) = (message.subject.clone(), format!("_INBOX.{}", lazuli_runtime::unique_id()));
         let mut replies = self.world.state().store.subscribe(&inbox);
-        if self.fate(&subject) != Fate::Lost && !self.world.state().store.send(message, Some(inbox)) {
+        if let Some(deadline) = message.headers.get(DEADLINE) {
+            let as_stamped =
+                deadline.as_str().parse::<i64>().unwrap() - self.world.state().users_clock_lag_ms;
+            message.headers.insert(DEADLINE, as_stamped.to_string());
+        }
+        let is_held = self.world.state().detour.as_mut().is_some_and(|detour| detour.takes(&message));
+        if !is_held
+            && self.fate(&subject) != Fate::Lost
+            && !self.world.state().store.send(message, Some(inbox))
+        {
             return Ok(None);
         }
         timeout(patience, replies.recv()).await.map_err(|_| no_answer(&subject))

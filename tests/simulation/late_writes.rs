@@ -1,4 +1,4 @@
-//! A write that reaches the store long after its sender has given up undoes nothing that came since.
+//! A write or a request that arrives long after its sender has given up undoes nothing that came since.
 
 use std::time::Duration;
 
@@ -138,6 +138,43 @@ fn a_late_deletion_is_carried_out_at_once_and_does_not_wait_for_a_restart() {
 #[test]
 fn a_late_deletion_is_refused_after_an_apply_that_has_changed_nothing() {
     delete_late(true);
+}
+
+#[test]
+fn a_request_that_has_timed_out_does_not_undo_the_next() {
+    let shape = Shape::default().with(Kind::ResourceGroup);
+    let story = async |world: &World| {
+        storm::start(world, &shape, RESYNC);
+        let mut user = User::new(world, "shop", false);
+        let client = Client::over(Bus::new(Connection::of_user(world)));
+        user.ask_for(shape.clone()).await?;
+        user.settled().await?;
+        world.state().detour = Some(Detour { prefix: "lazuli.api.delete.", is_copy: false, held: None });
+        client.delete(NAMESPACE, "shop").await.unwrap_err();
+        client.apply(shape.manifest("shop", 0), Vec::new()).await.unwrap();
+
+        let late = world.state().detour.take().unwrap().held.unwrap();
+        assert!(world.state().store.send(late, None));
+        sleep(Duration::from_mins(1)).await;
+        world.state().check_azure_has("shop", &shape, Promise::DeletesOnlyOnRequest);
+        Some(())
+    };
+    let (end, outcome) = World::run(0, 0.01, story);
+    assert_eq!((end, outcome.broken), (Some(()), Vec::new()), "{}", outcome.history.join("\n"));
+}
+
+#[test]
+fn a_user_whose_clock_is_an_hour_behind_is_served() {
+    let shape = Shape::default().with(Kind::ResourceGroup);
+    let story = async |world: &World| {
+        world.state().users_clock_lag_ms = 3_600_000;
+        storm::start(world, &shape, RESYNC);
+        let mut user = User::new(world, "shop", false);
+        user.ask_for(shape.clone()).await?;
+        user.settled().await
+    };
+    let (end, outcome) = World::run(0, 0.01, story);
+    assert_eq!((end, outcome.broken), (Some(()), Vec::new()), "{}", outcome.history.join("\n"));
 }
 
 #[test]

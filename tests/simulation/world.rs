@@ -44,6 +44,7 @@ pub struct State {
     pub trap: Option<Trap>,
     pub detour: Option<Detour>,
     pub loss: Option<Loss>,
+    pub users_clock_lag_ms: i64,
     pub bug: Option<Bug>,
     pub outcome: Outcome,
 }
@@ -71,6 +72,7 @@ impl World {
                 trap: None,
                 detour: None,
                 loss: None,
+                users_clock_lag_ms: 0,
                 bug: None,
                 outcome: Outcome::default(),
             })));

@@ -200,3 +200,27 @@ async fn a_big_stack_comes_in_pages_and_a_bigger_one_is_refused() {
     assert_eq!(Stack(serde_json::from_str(&ran.stdout).unwrap()).items().len(), 1992);
     system.finish().await;
 }
+
+#[tokio::test]
+async fn a_request_past_its_deadline_changes_nothing() {
+    let system = System::with(&[COORDINATOR]).await;
+    system.apply(&with_nics(&["a"])).await;
+    let delete_by = async |deadline| {
+        let body = json!({"name": "shop"}).to_string();
+        system.nats.request("lazuli.api.delete.default", &[("lazuli-deadline", deadline)], body).await.json()
+    };
+    let refusals = [
+        ("1700000000000", "Expired"),
+        ("-9223372036854775808", "Expired"),
+        ("soon", "Invalid"),
+        ("1.5", "Invalid"),
+    ];
+    for (deadline, code) in refusals {
+        let error = delete_by(deadline).await["error"].take();
+        assert_eq!(error["code"], code, "{deadline}");
+        assert!(text(&error["message"]).contains("Lazuli-Deadline"), "{error}");
+    }
+    assert!(system.get("shop").await.0["metadata"]["deletionTimestamp"].is_null());
+    assert!(delete_by("9000000000000").await["stack"]["metadata"]["deletionTimestamp"].is_string());
+    system.finish().await;
+}

@@ -6,6 +6,7 @@ use crate::v1::{Error, Problem};
 
 /// Why a request was refused. Its name is its text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ErrorCode {
     Invalid,
     NotFound,
@@ -16,6 +17,7 @@ pub enum ErrorCode {
     TooLarge,
     Unavailable,
     AzureError,
+    Expired,
 }
 
 /// Keeps a refusal far below the largest NATS message, whatever was sent.
@@ -64,6 +66,7 @@ impl Error {
             (TooLarge, 413),
             (Unavailable, 503),
             (AzureError, 502),
+            (Expired, 408),
         ];
         statuses.iter().find(|(code, _)| self.is(*code)).map_or(400, |(_, status)| *status)
     }

@@ -11,6 +11,7 @@ use lazuli_api::{
         RestoreRequest, Stack, StackReply, StackRequest, StateEvent,
     },
 };
+use lazuli_runtime::now;
 use prost::{Message, Name};
 use tokio::time::{Instant, sleep};
 
@@ -45,8 +46,9 @@ pub enum ClientError {
 /// A connection to Lazuli's API. Clones share it.
 ///
 /// Each method joins the pages of a long reply, and waits out a coordinator's takeover. A request times
-/// out after 30 s, or 15 minutes for a plan or an import. Dropping a future never undoes or stops what
-/// the coordinator has accepted, and every request is safe to repeat.
+/// out after 30 s, or 15 minutes for a plan or an import, and is refused if it arrives later than that.
+/// Dropping a future never undoes or stops what the coordinator has accepted, and every request is safe
+/// to repeat.
 #[derive(Clone, Debug)]
 pub struct Client {
     bus: Bus,
@@ -267,9 +269,20 @@ impl Client {
         let namespace = if namespace == ALL_NAMESPACES { namespace } else { token("namespace", namespace)? };
         let message = Outgoing::new(subject::api(verb, namespace), self.format, request);
         let timeout = if matches!(verb, "plan" | "import") { SURVEY_TIMEOUT } else { REQUEST_TIMEOUT };
+        match self.ask(|| message.clone().with_deadline(now() + timeout), timeout).await {
+            // Somebody still waits for it, so it was not late: this machine's clock is behind.
+            Err(error) if error.is(ErrorCode::Expired) => self.ask(|| message.clone(), timeout).await,
+            answer => answer,
+        }
+    }
+
+    async fn ask<R>(&self, message: impl Fn() -> Outgoing, timeout: Duration) -> Result<R, ClientError>
+    where
+        R: Message + Name + Default,
+    {
         let give_up_at = Instant::now() + COORDINATOR_PATIENCE;
         let reply = loop {
-            match self.bus.request(message.clone(), timeout).await? {
+            match self.bus.request(message(), timeout).await? {
                 Some(reply) => break reply,
                 None if Instant::now() < give_up_at => sleep(ASK_AGAIN_AFTER).await,
                 None => return Err(ClientError::NoCoordinator),

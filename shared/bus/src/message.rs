@@ -2,7 +2,7 @@
 
 use async_nats::HeaderMap;
 use bytes::Bytes;
-use lazuli_api::{FORMAT_VERSION, Format, Payload, v1};
+use lazuli_api::{ErrorCode, FORMAT_VERSION, Format, Payload, Time, v1};
 use lazuli_runtime::trace;
 use prost::Message;
 
@@ -10,6 +10,7 @@ use crate::{Revision, subject};
 
 const CONTENT_TYPE: &str = "Content-Type";
 const MESSAGE_ID: &str = "Nats-Msg-Id";
+const DEADLINE: &str = "Lazuli-Deadline";
 const MAX_HEADER_CHARS: usize = 500;
 
 #[derive(Clone, Debug)]
@@ -70,6 +71,11 @@ impl Outgoing {
         self.with_header(MESSAGE_ID, id)
     }
 
+    /// The coordinator refuses it if it arrives later.
+    pub fn with_deadline(self, deadline: Time) -> Self {
+        self.with_header(DEADLINE, &deadline.0.to_string())
+    }
+
     /// The stream refuses it unless the subject's last message is still this one.
     pub fn replacing(self, last: Revision) -> Self {
         self.with_header("Nats-Expected-Last-Subject-Sequence", &last.0.to_string())
@@ -102,6 +108,22 @@ impl Incoming {
 
     pub fn message_id(&self) -> Option<&str> {
         self.header(MESSAGE_ID)
+    }
+
+    /// A NATS server that was frozen delivers a request after its sender has given up, and perhaps
+    /// after later ones, which it would undo.
+    pub fn check_deadline(&self, now: Time) -> Result<(), v1::Error> {
+        let Some(header) = self.header(DEADLINE) else { return Ok(()) };
+        let deadline = header.trim().parse().map(Time).map_err(|_| {
+            let message = format!("{DEADLINE} must be milliseconds since 1970, and {header:?} is not");
+            v1::Error::new(ErrorCode::Invalid, message)
+        })?;
+        if now < deadline {
+            return Ok(());
+        }
+        let late = humantime::format_duration(now.since(deadline));
+        let message = format!("by the coordinator's clock, the request came {late} after its {DEADLINE}");
+        Err(v1::Error::new(ErrorCode::Expired, message))
     }
 
     /// Whether this is the marker that a KV client leaves for a key that it deletes.

@@ -117,6 +117,7 @@ impl Coordinator {
     }
 
     async fn serve_request(&mut self, request: &Incoming) -> Result<(), Failed> {
+        request.check_deadline(lazuli_runtime::now())?;
         let (format, verb) = (request.format(), subject::verb_and_namespace(&request.subject).0);
         // These show a status, which must be that of the stored generation.
         if matches!(verb, "get" | "list") {
