@@ -5,19 +5,21 @@ use std::{
     io::{self, Write},
     path::PathBuf,
     process::Command,
-    time::Duration,
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use async_nats::{HeaderMap, Request, jetstream};
+use async_nats::{ConnectOptions, HeaderMap, Request, jetstream};
 use serde_json::Value;
 
-use crate::{binaries, eventually, list, node::Node, require, text};
+use crate::{binaries, eventually, list, node::Node, process::signal, require, text};
 
 /// The header of a payload that is not JSON.
 pub const PROTOBUF: (&str, &str) = ("Content-Type", "application/protobuf");
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// In a cluster, a request may be lost with a server.
 const LOSSY_REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
+/// So that the client leaves a frozen server.
+const PING_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Nats {
     client: async_nats::Client,
@@ -87,6 +89,16 @@ impl Nats {
         self.nodes[node].kill();
     }
 
+    /// Its connections stay open and carry nothing, as if the network had split it off.
+    pub fn freeze(&self, node: usize) {
+        signal(self.nodes[node].process_id().unwrap(), "STOP");
+    }
+
+    /// It wakes believing that it still leads what it led.
+    pub fn thaw(&self, node: usize) {
+        signal(self.nodes[node].process_id().unwrap(), "CONT");
+    }
+
     pub async fn revive(&self, node: usize) {
         self.nodes[node].start().await;
     }
@@ -140,10 +152,19 @@ impl Nats {
     ) -> Message {
         let body = body.into();
         let reply = eventually(&format!("an answer on {subject}"), async || {
-            let request = Request::new().headers(header_map(headers)).payload(body.clone().into());
+            let mut headers = header_map(headers);
+            // A frozen server may deliver it after the next one.
+            if self.nodes.len() > 1 {
+                let deadline = (SystemTime::now() + self.request_timeout).duration_since(UNIX_EPOCH).unwrap();
+                headers.insert("Lazuli-Deadline", deadline.as_millis().to_string());
+            }
+            let request = Request::new().headers(headers).payload(body.clone().into());
             let sending =
                 self.client.send_request(subject.to_owned(), request.timeout(Some(self.request_timeout)));
-            sending.await.map_err(|error| error.to_string())
+            let reply = sending.await.map_err(|error| error.to_string())?;
+            let code = reply.headers.as_ref().and_then(|headers| headers.get("Nats-Service-Error-Code"));
+            let is_expired = self.nodes.len() > 1 && code.is_some_and(|code| code.as_str() == "408");
+            if is_expired { Err("it has expired".into()) } else { Ok(reply) }
         })
         .await;
         let headers = reply.headers.unwrap_or_default();
@@ -211,7 +232,8 @@ pub(crate) fn url(ports: &[u16]) -> String {
 }
 
 async fn connect(nodes: &[Node]) -> async_nats::Client {
-    async_nats::connect(nodes.iter().map(|node| url(&[node.port])).collect::<Vec<_>>()).await.unwrap()
+    let urls: Vec<String> = nodes.iter().map(|node| url(&[node.port])).collect();
+    ConnectOptions::new().ping_interval(PING_EVERY).connect(urls).await.unwrap()
 }
 
 fn header_map(headers: &[(&str, &str)]) -> HeaderMap {

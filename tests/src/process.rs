@@ -104,9 +104,13 @@ impl Process {
     }
 
     fn signal(&self, name: &str) {
-        let kill = format!("kill -s {name} {}", self.child.id());
-        assert!(Command::new("/bin/sh").args(["-c", &kill]).status().unwrap().success());
+        signal(self.child.id(), name);
     }
+}
+
+pub(crate) fn signal(process_id: u32, name: &str) {
+    let kill = format!("kill -s {name} {process_id}");
+    assert!(Command::new("/bin/sh").args(["-c", &kill]).status().unwrap().success());
 }
 
 impl Drop for Process {

@@ -17,6 +17,15 @@ async fn copied(system: &System, copies: usize) -> Vec<[Value; 2]> {
     streams.iter().map(|stream| [stream["config"]["name"].clone(), stream["created"].clone()]).collect()
 }
 
+/// Applies a stack with these NICs, again while that is `Unavailable`.
+async fn insist_on(system: &System, nics: &[&str]) {
+    eventually("an apply", async || {
+        let reply = system.ask("apply", json!({"stack": with_nics(nics)})).await;
+        require(reply, |reply| reply["error"]["code"] != "Unavailable")
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn copies_are_added_in_place_and_the_loss_of_a_leader_is_ridden_out() {
     let Some(mut system) = System::clustered().await else { return };
@@ -37,14 +46,36 @@ async fn copies_are_added_in_place_and_the_loss_of_a_leader_is_ridden_out() {
     system.nats.kill(system.nats.leader("KV_lazuli_operations").await);
     system.azure.release().await;
     assert_eq!(system.ready("shop").await.uid(), uid);
-    eventually("an apply", async || {
-        let reply = system.ask("apply", json!({"stack": with_nics(&["a", "b", "c"])})).await;
-        require(reply, |reply| reply["error"]["code"] != "Unavailable")
-    })
-    .await;
+    insist_on(&system, &["a", "b", "c"]).await;
     assert_eq!(system.ready("shop").await.generation(), 3);
     let log = system.azure.log().await;
     assert_eq!(["a", "b", "c"].map(|name| log.writes_to(&nic(name))), [["PUT"]; 3]);
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn work_goes_on_without_a_silent_leader_and_its_return_undoes_nothing() {
+    let Some(mut system) = System::clustered().await else { return };
+    system.run(&[COORDINATOR, NETWORK, NIC]).await;
+    system.converge(&with_nics(&["a"])).await;
+    copied(&system, 3).await;
+    system.azure.hold("PUT", "networkInterfaces").await;
+    system.apply(&with_nics(&["a", "b"])).await;
+    system.azure.polled(&nic("b")).await;
+
+    let leader = system.nats.leader("KV_lazuli_stacks").await;
+    system.nats.freeze(leader);
+    system.azure.release().await;
+    insist_on(&system, &["b", "c"]).await;
+    assert_eq!(system.ready("shop").await.generation(), 3);
+
+    system.nats.thaw(leader);
+    insist_on(&system, &["b", "c", "d"]).await;
+    assert_eq!(system.ready("shop").await.generation(), 4);
+    copied(&system, 3).await;
+    let log = system.azure.log().await;
+    assert_eq!(log.writes_to(&nic("a")), ["PUT", "DELETE"]);
+    assert_eq!(["b", "c", "d"].map(|name| log.writes_to(&nic(name))), [["PUT"]; 3]);
     system.finish().await;
 }
 

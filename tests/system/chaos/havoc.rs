@@ -73,9 +73,16 @@ pub async fn harm_nats(system: &System, mut rng: Rng, end: Instant) {
             return;
         }
         let node = rng.usize(..3);
-        system.nats.kill(node);
-        pause(&mut rng, 1000..5000, end).await;
-        system.nats.revive(node).await;
+        if rng.bool() {
+            system.nats.kill(node);
+            pause(&mut rng, 1000..5000, end).await;
+            system.nats.revive(node).await;
+        } else {
+            // Some outlast an election.
+            system.nats.freeze(node);
+            pause(&mut rng, 1000..15_000, end).await;
+            system.nats.thaw(node);
+        }
     }
 }
 
