@@ -5,8 +5,9 @@ use std::{fs, path::PathBuf, thread};
 use tempfile::TempDir;
 
 use crate::{
-    Azure, Nats, Process, Proxy, Ran, binaries, list, nats,
+    Azure, Nats, Process, Proxy, Ran, binaries, eventually, list, nats,
     process::{Environment, read},
+    require,
 };
 
 pub const COORDINATOR: &str = "lazuli-coordinator";
@@ -129,11 +130,19 @@ impl System {
         Proxy::start(&self.nats.ports()).await
     }
 
-    /// Starts a replica of each service, and waits until it holds a partition.
+    /// Starts a replica of each service, and waits until it holds a partition. The coordinator has then
+    /// made its first writes, and takes requests.
     pub async fn run(&mut self, services: &[&'static str]) {
         self.launch(services);
         for program in services {
             self.service(program).says("is active").await;
+        }
+        if services.contains(&COORDINATOR) {
+            eventually("a coordinator that serves", async || {
+                let (_, metrics) = self.service(COORDINATOR).page("/metrics").await;
+                require(metrics, |metrics| metrics.contains("lazuli_coordinator_active 1"))
+            })
+            .await;
         }
     }
 

@@ -87,12 +87,6 @@ async fn frozen_replicas_that_wake_write_nothing() {
     apply_everywhere(&system, 2).await;
     sleepers[0].freeze();
     system.run(&[COORDINATOR, NIC]).await;
-    // Until then only the frozen one listens, and a request would wait out its time.
-    eventually("a coordinator that serves", async || {
-        let (_, metrics) = system.service(COORDINATOR).page("/metrics").await;
-        require(metrics, |metrics| metrics.contains("lazuli_coordinator_active 1"))
-    })
-    .await;
     all_end_ready(&system, 2).await;
     apply_everywhere(&system, 3).await;
     all_end_ready(&system, 3).await;
