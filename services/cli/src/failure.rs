@@ -80,7 +80,7 @@ impl From<ClientError> for Failure {
         match error {
             ClientError::Refused(refusal) => Self::refused("", &refusal),
             ClientError::Bus(error) => error.into(),
-            ClientError::NoCoordinator | ClientError::BadReply(_) => Self::new(error_chain(&error)),
+            _ => Self::new(error_chain(&error)),
         }
     }
 }

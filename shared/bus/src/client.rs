@@ -28,6 +28,7 @@ const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
 
 /// Why a request failed, and whether it may have had an effect.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum ClientError {
     /// Nothing was changed, unless the code is `Unavailable`. [`Self::is`] tests the code.
     #[error(transparent)]

@@ -3,6 +3,7 @@
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum BusError {
     #[error("NATS_URL is not a list of URLs such as nats://127.0.0.1:4222")]
     BadUrl(#[source] Cause),

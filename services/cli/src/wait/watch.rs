@@ -91,6 +91,6 @@ fn is_passing(error: &ClientError) -> bool {
     match error {
         ClientError::NoCoordinator => true,
         ClientError::Bus(error) => !error.is_denial(),
-        ClientError::Refused(_) | ClientError::BadReply(_) => error.is(ErrorCode::Unavailable),
+        _ => error.is(ErrorCode::Unavailable),
     }
 }
