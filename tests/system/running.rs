@@ -1,5 +1,6 @@
 //! What an operator sees: settings, health and tokens.
 
+use futures::StreamExt;
 use lazuli_tests::{manifest::*, *};
 use serde_json::json;
 
@@ -20,6 +21,23 @@ async fn services_started_before_nats_wait_for_it_and_say_so() {
         let (status, metrics) = service.page("/metrics").await;
         assert!(status == 200 && metrics.contains("\nlazuli_ready 1\n"), "{metrics}");
     }
+    system.finish().await;
+}
+
+/// That version crashes if the read meets the bucket half made.
+#[tokio::test]
+async fn on_nats_2_9_a_service_reads_no_lease_before_the_bucket_is_made() {
+    let mut system = System::with(&[]).await;
+    let client = system.nats.client().clone();
+    let mut reads = client.subscribe("$JS.API.STREAM.MSG.GET.*").await.unwrap();
+    client.flush().await.unwrap();
+    system.launch(&[NIC]);
+    system.service(NIC).says("has yet to create the stream KV_lazuli_leases").await;
+    reads.drain().await.unwrap();
+    assert_eq!(reads.next().await.is_none(), client.server_info().version.starts_with("2.9."));
+
+    system.run(&[COORDINATOR]).await;
+    system.service(NIC).says("is active").await;
     system.finish().await;
 }
 

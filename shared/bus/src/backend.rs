@@ -14,6 +14,12 @@ pub trait Backend: fmt::Debug + Send + Sync {
     /// Creates the streams that are missing, and changes the others in place to what `settings` name.
     async fn set_up(&self, settings: &StoreSettings) -> Result<(), BusError>;
 
+    /// Fails while `stream` is half made, if a read would then harm the server. The caller must have
+    /// the right to write `subject`, which is left as it is.
+    async fn check_made(&self, _stream: Stream, _subject: String) -> Result<(), BusError> {
+        Ok(())
+    }
+
     /// When the stream was made, which tells it from an earlier one of its name.
     async fn created(&self, stream: Stream) -> Result<i64, BusError>;
 

@@ -14,7 +14,8 @@ use tokio::{
 };
 
 use crate::{
-    Bucket, Bus, BusError, LEASE_TIMEOUT, Revision, StoreSettings, Unreadable, decode_stored, roster::Watcher,
+    Bucket, Bus, BusError, LEASE_TIMEOUT, Revision, StoreSettings, Stream, Unreadable, decode_stored,
+    roster::Watcher,
 };
 
 const HELD_FOR: Duration = Duration::from_secs(5);
@@ -75,6 +76,7 @@ where
         running: BTreeMap::new(),
         tasks: JoinSet::new(),
         is_set_up: false,
+        is_readable: false,
     };
     let outcome = context.shutdown.run_until_cancelled(holder.hold(context, work)).await;
     holder.running.values().for_each(CancellationToken::cancel);
@@ -101,6 +103,8 @@ struct Holder {
     /// Each gives its partition.
     tasks: JoinSet<anyhow::Result<u32>>,
     is_set_up: bool,
+    /// Whether the leases' bucket has been seen whole since the last error.
+    is_readable: bool,
 }
 
 impl Holder {
@@ -132,6 +136,7 @@ impl Holder {
                 Err(error) => {
                     // The store may have come back empty.
                     self.is_set_up &= !self.running.is_empty();
+                    self.is_readable = false;
                     context.health.set(name, !self.running.is_empty());
                     let problem = error_chain(error.as_ref());
                     if std::mem::replace(&mut last_problem, problem) != last_problem {
@@ -166,6 +171,12 @@ impl Holder {
         if let Some(store) = self.program.store.as_ref().filter(|_| !self.is_set_up) {
             self.bus.set_up(store).await?;
             self.is_set_up = true;
+        }
+        if !self.is_readable {
+            self.bus
+                .check_made(Stream::Bucket(Bucket::Leases), Bucket::Leases.subject(self.program.name))
+                .await?;
+            self.is_readable = true;
         }
         let (revision, roster) = self.read().await?;
         let has_lapsed = Instant::now() >= end_of(&self.held_until);

@@ -16,7 +16,9 @@ use futures::{StreamExt, future::ready, stream::BoxStream};
 use lazuli_api::Time;
 use lazuli_runtime::metrics::Timer;
 
-use crate::{Backend, BusError, Incoming, Outgoing, StoreSettings, Stream, denials::Denials, error::failed};
+use crate::{
+    Backend, BusError, Incoming, Outgoing, Revision, StoreSettings, Stream, denials::Denials, error::failed,
+};
 
 /// Shorter than a lease, so that one lost reply does not cost it.
 const JETSTREAM_TIMEOUT: Duration = Duration::from_secs(3);
@@ -28,6 +30,8 @@ const PULL_EXPIRY: Duration = Duration::from_secs(10);
 const CONSUMER_EXPIRY: Duration = Duration::from_secs(30);
 /// For a cluster, unless the settings say otherwise.
 const CLUSTER_REPLICAS: usize = 3;
+/// No stream gets this far.
+const UNREACHED: Revision = Revision(1 << 62);
 
 static LAG: Timer<1> = Timer::new(
     "lazuli_queue_lag_seconds",
@@ -99,6 +103,25 @@ impl Backend for Nats {
             }
         }
         Ok(())
+    }
+
+    /// NATS 2.9 crashes on a read of a stream that it is still making, and shows that stream in lookups.
+    /// It takes writes only afterwards, so one that it must refuse tells when.
+    async fn check_made(&self, stream: Stream, subject: String) -> Result<(), BusError> {
+        if !self.client.server_info().version.starts_with("2.9.") {
+            return Ok(());
+        }
+        let Outgoing { subject, headers, payload } = Outgoing::raw(subject, "").replacing(UNREACHED);
+        let sending = self.jetstream.publish_with_headers(subject.clone(), headers, payload);
+        match async { sending.await?.await }.await {
+            Err(cause) if cause.kind() == PublishErrorKind::StreamNotFound => {
+                Err(BusError::NotSetUp(stream.name()))
+            }
+            Err(cause) if cause.kind() != PublishErrorKind::WrongLastSequence => {
+                Err(failed("reach", &subject)(cause))
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn created(&self, stream: Stream) -> Result<i64, BusError> {
