@@ -62,7 +62,9 @@ impl Process {
 
     /// The status and the body of a page of its health server.
     pub async fn page(&self, path: &str) -> (u16, String) {
-        let url = self.says("serving health and metrics on ").await + path;
+        let rest_of_line = self.says("serving health and metrics on ").await;
+        // A line of JSON goes on after the address.
+        let url = format!("{}{path}", rest_of_line.split('"').next().unwrap());
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         let response = http.get(url).send().await.unwrap();
         (response.status().as_u16(), response.text().await.unwrap())
