@@ -53,12 +53,17 @@ class Simulator:
         return [entry for entry in self.control("GET", f"log?since={since}") if entry["kind"] == "request"]
 
     def take_breaches(self) -> list[dict[str, Any]]:
-        """All but the SDK's own: it sends each operation's first poll at once, whatever Retry-After says."""
-        first_polls: dict[str, dict[str, Any]] = {}
+        """All but the SDK's own: it sends each operation's first poll at once, whatever Retry-After says.
+
+        If that poll shows the end, it fetches the result from another URL, still without having waited.
+        """
+        polls: dict[str, list[dict[str, Any]]] = {}
         for request in self.requests():
             if request["poll"] and "azsdk-python" in request["headers"].get("user-agent", ""):
-                first_polls.setdefault(request["operation"], request)
-        excused = {("earlyPoll", request["sequence"]) for request in first_polls.values()}
+                polls.setdefault(request["operation"], []).append(request)
+        hasty = [first for first, *_ in polls.values()]
+        hasty += [rest[0] for first, *rest in polls.values() if rest and rest[0]["path"] != first["path"]]
+        excused = {("earlyPoll", request["sequence"]) for request in hasty}
         breaches = self.control("GET", "breaches")
         self.control("DELETE", "breaches")
         return [breach for breach in breaches if (breach["kind"], breach["sequence"]) not in excused]
