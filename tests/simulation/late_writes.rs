@@ -36,6 +36,12 @@ impl Detour {
     }
 }
 
+/// The story reaches its end, and no promise is broken.
+fn assert_ends_well(story: impl AsyncFnOnce(&World) -> Option<()>) {
+    let (end, outcome) = World::run(0, 0.01, story);
+    assert_eq!((end, outcome.broken), (Some(()), Vec::new()), "{}", outcome.history.join("\n"));
+}
+
 fn arrive_late(prefix: &'static str, is_copy: bool, bug: Option<Bug>) -> Outcome {
     let shape = Shape::default().with(Kind::ResourceGroup);
     let story = async |world: &World| {
@@ -126,8 +132,7 @@ fn delete_late(is_applied_meanwhile: bool) {
         world.state().check_azure_has("shop", &shape, Promise::DeletesOnlyOnRequest);
         Some(())
     };
-    let (_, outcome) = World::run(0, 0.01, story);
-    assert_eq!(outcome.broken, [], "{}", outcome.history.join("\n"));
+    assert_ends_well(story);
 }
 
 #[test]
@@ -159,8 +164,7 @@ fn a_request_that_has_timed_out_does_not_undo_the_next() {
         world.state().check_azure_has("shop", &shape, Promise::DeletesOnlyOnRequest);
         Some(())
     };
-    let (end, outcome) = World::run(0, 0.01, story);
-    assert_eq!((end, outcome.broken), (Some(()), Vec::new()), "{}", outcome.history.join("\n"));
+    assert_ends_well(story);
 }
 
 #[test]
@@ -173,8 +177,7 @@ fn a_user_whose_clock_is_an_hour_behind_is_served() {
         user.ask_for(shape.clone()).await?;
         user.settled().await
     };
-    let (end, outcome) = World::run(0, 0.01, story);
-    assert_eq!((end, outcome.broken), (Some(()), Vec::new()), "{}", outcome.history.join("\n"));
+    assert_ends_well(story);
 }
 
 #[test]
@@ -193,6 +196,5 @@ fn a_removal_that_is_read_after_its_stack_has_gone_spares_the_successor() {
         sleep(Duration::from_mins(1)).await;
         Some(())
     };
-    let (end, outcome) = World::run(0, 0.01, story);
-    assert_eq!((end, outcome.broken), (Some(()), Vec::new()), "{}", outcome.history.join("\n"));
+    assert_ends_well(story);
 }
