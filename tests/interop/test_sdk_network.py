@@ -12,6 +12,7 @@ from azure.mgmt.network.models import (
 )
 
 from harness.sdk import LOCATION
+from harness.wait import until
 
 
 def begin_vnet(sdk):
@@ -34,7 +35,7 @@ def vnet(sdk):
     return begin_vnet(sdk).result()
 
 
-def test_vnet_life_cycle(sdk, vnet):
+def test_vnet_life_cycle(sdk, simulator, vnet):
     vnets = sdk.network.virtual_networks
     assert (vnet.provisioning_state, vnet.subnets[0].provisioning_state) == ("Succeeded", "Succeeded")
 
@@ -43,7 +44,13 @@ def test_vnet_life_cycle(sdk, vnet):
     assert updated.address_space.address_prefixes == ["10.0.0.0/16", "10.1.0.0/16"]
     assert [subnet.name for subnet in updated.subnets] == ["a"]
     assert updated.etag != vnet.etag
-    assert vnets.update_tags("rg", "main", TagsObject(tags={"a": "1"})).tags == {"a": "1"}
+
+    # The PATCH starts an operation, for which the SDK has no poller. The hold shows it on any machine.
+    simulator.control("POST", "holds", {"type": "virtualNetworks"})
+    tagged = vnets.update_tags("rg", "main", TagsObject(tags={"a": "1"}))
+    assert (tagged.tags, tagged.provisioning_state) == ({"a": "1"}, "Updating")
+    simulator.control("DELETE", "holds")
+    until("the PATCH to end", lambda: vnets.get("rg", "main").provisioning_state == "Succeeded")
     assert [found.id for found in vnets.list("rg")] == [found.id for found in vnets.list_all()] == [vnet.id]
 
     vnets.begin_delete("rg", "main").result()

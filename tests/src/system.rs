@@ -1,6 +1,6 @@
 //! One test's own installation.
 
-use std::{fs, path::PathBuf, thread};
+use std::{env, fs, path::PathBuf, thread};
 
 use tempfile::TempDir;
 
@@ -17,8 +17,12 @@ pub const DNS: &str = "lazuli-private-dns";
 pub const CLUSTER: &str = "lazuli-managed-cluster";
 pub const SERVICES: [&str; 5] = [COORDINATOR, NETWORK, NIC, DNS, CLUSTER];
 
-const TIME_SCALE: &str = "0.002";
 const LOG_LINES_SHOWN: usize = 40;
+
+/// A test that races an operation fails at another scale, as it would on another machine.
+fn time_scale() -> String {
+    env::var("LAZULI_TEST_TIME_SCALE").unwrap_or_else(|_| "0.002".to_owned())
+}
 
 /// What the services run against.
 #[derive(Clone, Copy)]
@@ -54,7 +58,7 @@ impl System {
     }
 
     pub async fn with(services: &[&'static str]) -> Self {
-        Self::with_time_scale(services, TIME_SCALE).await
+        Self::with_time_scale(services, &time_scale()).await
     }
 
     /// Azure's durations are multiplied by `time_scale`.
@@ -64,7 +68,8 @@ impl System {
 
     /// With three NATS servers, and no service yet. `None` if the test must be skipped.
     pub async fn clustered() -> Option<Self> {
-        let setup = Setup { nats_servers: 3, ..Setup::simulating(&["--time-scale", TIME_SCALE]) };
+        let flags = ["--time-scale", &time_scale()];
+        let setup = Setup { nats_servers: 3, ..Setup::simulating(&flags) };
         if Nats::can_cluster().await { Some(Self::on(setup, &[]).await) } else { None }
     }
 

@@ -1,6 +1,7 @@
 """The simulator as a process, and its control API."""
 
 import json
+import os
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from typing import Any
 from .process import binary, serving
 
 # Short, yet long enough that a poller sees most operations in progress.
-TIME_SCALE = "0.004"
+TIME_SCALE = os.environ.get("LAZULI_TEST_TIME_SCALE", "0.004")
 
 
 class Simulator:
