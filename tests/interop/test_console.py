@@ -358,6 +358,34 @@ def test_each_screen_is_accessible(page, url, path):
     assert_accessible(page)
 
 
+def test_another_server_on_loopback_is_never_sent_the_token(page, url):
+    page.goto(url)
+    page.get_by_role("link", name="Installation").click()
+    expect(page.get_by_role("heading", name="Installation")).to_be_visible()
+    (cookie,) = page.context.cookies()
+    assert cookie["value"] in url
+    for path in ("/", "/installation", "/stacks/web/shop"):
+        assert page.context.cookies(f"http://127.0.0.1:1{path}") == []
+    assert cookie["path"] not in fetch(url, "GET", "/", {}).text
+
+
+def test_a_lost_store_empties_the_list(page, tmp_path):
+    with ExitStack() as first, ExitStack() as programs:
+        server = first.enter_context(nats_server(tmp_path, ""))
+        settings = {"NATS_URL": server.url, "LAZULI_INSTALLATION": "console"}
+        programs.enter_context(
+            serving([binary("lazuli-coordinator")], settings, tmp_path / "log", "(is active).*")
+        )
+        assert server.lazuli("apply", "-f", "-", given=network("lost", "web")).returncode == 0
+        page.goto(programs.enter_context(console(tmp_path, settings)))
+        expect(names(page)).to_have_text(["web/lost"])
+        first.close()
+        (tmp_path / "new").mkdir()
+        with nats_server(tmp_path / "new", "", server.port):
+            expect(page.locator("#empty")).to_contain_text("lazuli apply")
+            programs.close()
+
+
 def test_an_empty_installation_says_how_to_begin_and_a_lost_nats_is_told_and_outlasted(page, tmp_path):
     with ExitStack() as first, ExitStack() as programs:
         server = first.enter_context(nats_server(tmp_path, ""))

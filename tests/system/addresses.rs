@@ -227,6 +227,7 @@ async fn another_namespace_can_neither_fill_a_closed_pool_nor_free_a_kept_range(
     };
     let asking = |pool| with_vnet("wide", json!({"addressFrom": {"pool": pool, "prefixLength": 22}}));
     assert!(apply(with_vnet("wide", json!({"addressPrefixes": ["10.64.0.0/22"]}))).await.is_null());
+    system.until_in("web", "wide", "its vnet", |stack| stack.is("Ready")).await;
     assert_eq!([apply(asking("absent")).await, apply(asking("spokes")).await], ["NotFound", "Forbidden"]);
     assert!(apply(asking("own")).await.is_null());
     assert_eq!(range_for(&system, "kept").await, "10.64.0.0/24");
@@ -264,5 +265,77 @@ async fn a_restore_works_after_the_newest_definitions_have_been_applied() {
         assert_eq!(system.azure.get(&vnet_of(name)).await["tags"]["release"], "1");
     }
     assert_eq!(range_for(&system, "spoke").await, "10.64.15.0/24");
+    system.finish().await;
+}
+
+const OTHER_SUBSCRIPTION: &str = "22222222-2222-2222-2222-222222222222";
+
+/// Every range that a vnet has in Azure, sorted.
+async fn all_ranges(system: &System) -> Vec<String> {
+    let all = system.azure.resources().await;
+    let ranges = all.iter().filter_map(|it| it["properties"]["addressSpace"]["addressPrefixes"][0].as_str());
+    let mut ranges: Vec<String> = ranges.map(str::to_owned).collect();
+    ranges.sort();
+    ranges
+}
+
+#[tokio::test]
+async fn an_old_snapshot_gives_no_range_twice_even_in_a_subscription_that_it_does_not_know() {
+    let mut system = with_pool(&["10.64.0.0/22"]).await;
+    range_for(&system, "before").await;
+    RUNNING.iter().for_each(|program| system.kill(program));
+    let snapshot = system.nats.snapshot().await;
+    system.run(&RUNNING).await;
+    let since = moved(spoke("since"), "since", OTHER_SUBSCRIPTION);
+    system.converge(&since).await;
+    RUNNING.iter().for_each(|program| system.kill(program));
+    system.nats.go_back_to(&snapshot).await;
+    system.run(&RUNNING).await;
+
+    let mut new = spoke("new");
+    new["spec"]["virtualNetworks"][0]["subnets"] = json!([{"name": "nodes", "prefixLength": 26}]);
+    system.converge(&new).await;
+    assert!(system.exits_with(0, "render new").await.contains("10.64.2.0/26"));
+    assert!(system.exits_with(0, "describe pool/spokes").await.contains("10.64.1.0/24  default/since"));
+    system.converge(&since).await;
+    assert_eq!(all_ranges(&system).await, ["10.64.0.0/24", "10.64.1.0/24", "10.64.2.0/24"]);
+    assert!(!system.exits_with(0, "describe pool/spokes").await.contains("Kept"));
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn after_a_lost_store_a_new_stack_stalls_rather_than_take_an_old_ones_range() {
+    let mut system = with_pool(&["10.64.0.0/24"]).await;
+    range_for(&system, "old").await;
+    lose_the_store(&mut system).await;
+    system.define(&address_pool(json!({"prefixes": ["10.64.0.0/24"]}))).await;
+    system.apply(&spoke("new")).await;
+    let stalled = system.until("new", "a stall", |stack| stack.is("Stalled")).await;
+    assert_eq!(stalled.condition("Stalled")["reason"], "RangeTaken");
+    assert_eq!(all_ranges(&system).await, ["10.64.0.0/24"]);
+
+    system.define(&address_pool(json!({"prefixes": ["10.64.0.0/23"]}))).await;
+    system.ready("new").await;
+    assert_eq!(range_for(&system, "old").await, "10.64.0.0/24");
+    assert_eq!(all_ranges(&system).await, ["10.64.0.0/24", "10.64.1.0/24"]);
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn a_restored_stack_whose_range_has_since_gone_to_another_gets_a_new_one() {
+    let mut system = with_pool(&["10.64.0.0/23"]).await;
+    range_for(&system, "gone").await;
+    range_for(&system, "spare").await;
+    let export = system.file("export.json", &system.exits_with(0, "export").await);
+    system.destroy("gone").await;
+    assert_eq!(range_for(&system, "heir").await, "10.64.0.0/24");
+
+    lose_the_store(&mut system).await;
+    assert_eq!(system.command("lazuli", &["restore", "-f", &export]).await.code, Some(0));
+    system.define(&address_pool(json!({"prefixes": ["10.64.0.0/22"]}))).await;
+    system.exits_with(0, "resume gone spare").await;
+    system.ready("gone").await;
+    system.ready("spare").await;
+    assert_eq!(all_ranges(&system).await, ["10.64.0.0/24", "10.64.1.0/24", "10.64.3.0/24"]);
     system.finish().await;
 }

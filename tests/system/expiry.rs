@@ -110,7 +110,19 @@ async fn a_jump_of_the_clock_an_outage_and_a_restore_each_grant_grace() {
 
     system.accepted("restore", json!({"installation": "test", "exported": exported})).await;
     let resumed = system.accepted("resume", json!({"name": "old"})).await;
-    assert!(deadline(&resumed) >= deadline(&system.get("shop").await), "{resumed:?}");
+    let minutes_left = |stack: &Stack| {
+        let seconds = |time: &Value| text(time).parse::<prost_types::Timestamp>().unwrap().seconds;
+        (seconds(&stack.0["status"]["expiryTime"]) - seconds(&resumed.0["metadata"]["creationTimestamp"])
+            + 90)
+            / 180
+            * 3
+    };
+    // Neither an old store nor an old export knows of later renewals, so each gets its whole ttl again.
+    assert_eq!([minutes_left(&resumed), minutes_left(&system.get("shop").await)], [90, 120]);
+
+    system.kill(COORDINATOR);
+    system.run(&[COORDINATOR]).await;
+    assert_eq!(deadline(&system.get("shop").await), last);
     system.finish().await;
 }
 

@@ -49,15 +49,27 @@ impl Failure {
                 },
             ))
         };
-        let advice = refusal
-            .is(ErrorCode::InUse)
-            .then(|| "Delete those stacks first, or use `lazuli delete --force`.".to_owned());
         let more = (!refusal.lists_every_problem()).then(|| "  and perhaps more".to_owned());
-        let failure = failure.with_details(more.into_iter().chain(advice));
+        let failure = failure.with_details(more);
         Self {
             bad_input: refusal.is(ErrorCode::Invalid) || refusal.is(ErrorCode::TooLarge),
             is_not_found: refusal.is(ErrorCode::NotFound),
             ..failure
+        }
+    }
+
+    /// The failure for a refused change of the stack with this title.
+    pub fn of_stack(title: &str, refusal: &v1::Error) -> Self {
+        let advice = "Delete those stacks first, or use `lazuli delete --force`.";
+        Self::refused(&format!("{title}: "), refusal)
+            .with_details(refusal.is(ErrorCode::InUse).then(|| advice.into()))
+    }
+
+    /// The failure for a request about the stack or the definition with this title.
+    pub fn about(title: &str, error: ClientError) -> Self {
+        match error {
+            ClientError::Refused(refusal) => Self::refused(&format!("{title}: "), &refusal),
+            other => other.into(),
         }
     }
 

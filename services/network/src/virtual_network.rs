@@ -9,10 +9,11 @@ use lazuli_api::{
     Addressed, ArmId, Kind, kinds,
     v1::{self, inputs::Spec},
 };
-use lazuli_arm::Arm;
+use lazuli_arm::{Arm, ArmError, Target};
 use lazuli_async_op::{
     Compare, Declaration, Description, DesiredItem, Discovered, Failure, Field, Found, Handler, WhenUnset,
-    discovery::list_in, ids_listed_in, remove_paths,
+    discovery::{entries, list_in},
+    ids_listed_in, remove_paths,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -56,6 +57,16 @@ impl Handler for VirtualNetworks {
 
     async fn discover(&self, arm: &Arm, group: &ArmId, _: &Value) -> Result<Vec<Discovered>, Failure> {
         Ok(list_in(arm, group, self.kind()).await?.iter().map(import).collect())
+    }
+
+    async fn networks(&self, arm: &Arm, group: &ArmId) -> Result<Vec<(Value, Vec<String>)>, ArmError> {
+        let with_ranges = |vnet: Value| {
+            let ranges = entries(&vnet["properties"]["addressSpace"]["addressPrefixes"]).iter();
+            let ranges = ranges.filter_map(Value::as_str).map(str::to_owned).collect();
+            (vnet, ranges)
+        };
+        let all = arm.list(Target::SubscriptionWide(&group.resource(self.kind().arm_type, "any"))).await?;
+        Ok(all.into_iter().map(with_ranges).collect())
     }
 
     /// Azure keeps the peerings that a write leaves out, and asks for rights on the remote network of each that it

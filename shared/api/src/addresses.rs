@@ -134,6 +134,11 @@ impl StackSpec {
 }
 
 impl Item {
+    /// Whether it is a network that gets its ranges from a pool.
+    pub fn asks_for_ranges(&self) -> bool {
+        matches!(&self.spec, Some(Spec::VirtualNetwork(network)) if network.address_from.is_some())
+    }
+
     /// The address ranges of a network or a subnet.
     pub fn address_ranges(&self) -> &[String] {
         match &self.spec {

@@ -30,6 +30,7 @@ mod read;
 mod record;
 mod reference;
 mod roles;
+pub mod rollout;
 mod schema;
 mod secret;
 mod section;

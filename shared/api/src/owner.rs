@@ -32,6 +32,13 @@ impl<'a> Owner<'a> {
         format!("{installation}.{namespace}.{stack}")
     }
 
+    /// The `namespace/name` of the installation's stack that has marked this resource, if one has.
+    pub fn stack_in(installation: &str, id: &ArmId, tag: &str) -> Option<String> {
+        let (owner, _hash) = tag.rsplit_once('.')?;
+        let (namespace, name) = owner.strip_prefix(installation)?.strip_prefix('.')?.split_once('.')?;
+        (Owner(owner).read(id, Some(tag)) == Mark::Ours).then(|| format!("{namespace}/{name}"))
+    }
+
     /// The namespace in the owner name, or empty if the name has none.
     pub fn namespace(self) -> &'a str {
         self.0.split('.').nth(1).unwrap_or_default()

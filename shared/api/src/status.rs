@@ -147,6 +147,8 @@ pub enum Reason {
     SecretUnknown,
     /// The item refers to an output that the other item's resource does not have.
     MissingOutput,
+    /// Another network turns out to have this one's range, and its pool has no other.
+    RangeTaken,
     /// The resource was left because it was already there, under a parent of the stack's.
     Preexisting,
     /// The other side of the peering has yet to take over this network's new address ranges.
@@ -330,7 +332,7 @@ mod tests {
         let released = "Creating Updating Deleting WaitingForDependency WaitingForService ServiceUnavailable \
             WaitingForResource Busy Stopped Disconnected Queued Throttled Retrying Paused Failed DeletionFailed \
             NotOwned Mismatch DriftPersists DeadlineExceeded NewerFormat Superseded Forbidden TooLarge NotEmpty \
-            InUse Retained Unreadable Orphaned Abandoned Unsupported Undeclared Vanished SecretUnknown MissingOutput Preexisting \
+            InUse Retained Unreadable Orphaned Abandoned Unsupported Undeclared Vanished SecretUnknown MissingOutput RangeTaken Preexisting \
             OutOfSync";
         assert_eq!(Reason::VARIANTS, released.split(' ').collect::<Vec<_>>());
     }

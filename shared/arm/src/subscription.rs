@@ -38,6 +38,12 @@ pub(crate) fn provider_query<'a>(scope: &'a str, path: &'a str) -> Target<'a> {
 }
 
 impl Arm {
+    /// The ids of the subscriptions in which the handle's identity has any role.
+    pub async fn subscriptions(&self) -> Result<Vec<String>, ArmError> {
+        let all = self.list(Target::Link("/subscriptions?api-version=2022-12-01")).await?;
+        Ok(all.iter().filter_map(|it| it["subscriptionId"].as_str()).map(str::to_owned).collect())
+    }
+
     /// What the handle's identity may do at this scope, which is the id of a subscription or of a group.
     pub async fn permissions(&self, scope: &str) -> Result<Permissions, ArmError> {
         let path = "Microsoft.Authorization/permissions";

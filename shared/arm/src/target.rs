@@ -15,6 +15,9 @@ pub enum Target<'a> {
     Below(&'a ArmId, &'a str),
     /// The request is about the list that has this resource and the others of its kind in its parent.
     Siblings(&'a ArmId),
+    /// The request is about the list of all resources of this one's type in its subscription. It must lie directly in a
+    /// group.
+    SubscriptionWide(&'a ArmId),
     /// The request is about something that has no kind, such as a provider's metadata.
     Query(Query<'a>),
     /// The request follows a poll URL or a `nextLink`, either as it is or not at all.
@@ -40,7 +43,9 @@ impl<'a> Target<'a> {
     /// The resource whose kind decides the api-version.
     pub(crate) fn id(self) -> Option<&'a ArmId> {
         match self {
-            Self::Resource(id) | Self::Below(id, _) | Self::Siblings(id) => Some(id),
+            Self::Resource(id) | Self::Below(id, _) | Self::Siblings(id) | Self::SubscriptionWide(id) => {
+                Some(id)
+            }
             Self::Query(_) | Self::Link(_) => None,
         }
     }
@@ -66,6 +71,9 @@ impl<'a> Target<'a> {
                 let above = id.segments().take(id.segments().count() - 2);
                 build(&mut above.chain([kind.ok_or(ArmError::ForeignUrl)?.collection()]), version()?)
             }
+            Self::SubscriptionWide(id) => {
+                build(&mut id.segments().take(2).chain(id.segments().skip(4).take(3)), version()?)
+            }
             Self::Query(Query { scope, path, api_version, filter, .. }) => {
                 let mut segments = scope.split('/').skip(1).chain(["providers"]).chain(path.split('/'));
                 let mut url = build(&mut segments, api_version)?;
@@ -89,7 +97,9 @@ impl<'a> Target<'a> {
     /// What spans and metrics call the target. They never show a link, because it is signed.
     pub(crate) fn label(self, kind: Option<Kind>) -> &'static str {
         match self {
-            Self::Resource(_) | Self::Below(..) | Self::Siblings(_) => kind.map_or("other", |kind| kind.name),
+            Self::Resource(_) | Self::Below(..) | Self::Siblings(_) | Self::SubscriptionWide(_) => {
+                kind.map_or("other", |kind| kind.name)
+            }
             Self::Query(query) => query.label,
             Self::Link(url) if url.to_ascii_lowercase().contains("operation") => "Operation",
             Self::Link(_) => "Page",

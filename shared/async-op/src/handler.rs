@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use lazuli_api::{ArmId, Kind, Reason};
-use lazuli_arm::{Arm, ErrorClass};
+use lazuli_arm::{Arm, ArmError, ErrorClass};
 use serde_json::Value;
 
 use crate::{Declaration, DesiredItem, Discovered, Failure};
@@ -68,6 +68,11 @@ pub trait Handler: Send + Sync {
     /// Lists the resources for a search for owner marks, which needs less of each than an import does.
     async fn search(&self, arm: &Arm, parent: &ArmId, body: &Value) -> Result<Vec<Discovered>, Failure> {
         self.discover(arm, parent, body).await
+    }
+
+    /// Lists the resources of this kind that take up address ranges in a group's subscription, each with its ranges.
+    async fn networks(&self, _arm: &Arm, _group: &ArmId) -> Result<Vec<(Value, Vec<String>)>, ArmError> {
+        Ok(Vec::new())
     }
 
     /// Finds a resource of another name that does all that the absent item would, and beside which Azure would

@@ -1,10 +1,13 @@
 //! A resource service, which is the handlers of its kinds.
 
-use lazuli_api::{ArmId, Kind, Service, v1::Inputs};
-use lazuli_arm::Arm;
+use lazuli_api::{
+    ArmId, Kind, Owner, Service,
+    v1::{Inputs, RetiredRange},
+};
+use lazuli_arm::{Arm, ArmError};
 use serde_json::Value;
 
-use crate::{Description, DesiredItem, Discovered, Failure, Handler, InvalidItem, discovery::Purpose};
+use crate::{Description, DesiredItem, Discovered, Failure, Handler, InvalidItem, discovery::Purpose, marks};
 
 /// The handlers that one program runs.
 pub struct ResourceService {
@@ -39,6 +42,29 @@ impl ResourceService {
     /// The handler for the item with these inputs.
     pub fn handler_for(&self, inputs: Option<&Inputs>) -> Result<&dyn Handler, InvalidItem> {
         self.handler(&inputs.map_or("", |inputs| &inputs.id).parse()?)
+    }
+
+    /// Lists the networks in a group's subscription that bear the mark of one of an installation's stacks.
+    pub async fn networks(
+        &self,
+        arm: &Arm,
+        group: &ArmId,
+        installation: &str,
+    ) -> Result<Vec<RetiredRange>, ArmError> {
+        let mut all = Vec::new();
+        for handler in &self.handlers {
+            let marked = |(resource, ranges): (Value, Vec<String>)| {
+                let network = resource["id"].as_str()?;
+                let stack = Owner::stack_in(
+                    installation,
+                    &network.parse().ok()?,
+                    marks::owner_tag(handler.kind(), &resource)?,
+                )?;
+                Some(RetiredRange { network: network.into(), stack, ranges, ..RetiredRange::default() })
+            };
+            all.extend(handler.networks(arm, group).await?.into_iter().filter_map(marked));
+        }
+        Ok(all)
     }
 
     /// Lists this service's resources in a group. Each is followed by its children, unless it cannot be

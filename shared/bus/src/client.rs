@@ -459,6 +459,11 @@ impl ClientError {
     pub fn is(&self, code: ErrorCode) -> bool {
         matches!(self, Self::Refused(refusal) if refusal.is(code))
     }
+
+    /// Whether NATS does not let this user send the request.
+    pub fn is_denied(&self) -> bool {
+        matches!(self, Self::Bus(BusError::Denied(_)))
+    }
 }
 
 pub(crate) fn namespace_of(stack: &Stack) -> String {

@@ -8,7 +8,7 @@ use lazuli_api::{
     ArmId, ErrorCode, Format, IdentityUse, Owner, Partition, digest,
     v1::{Answer, Error, OperationRecord, PlanQuestion, Question, SecretQuestion, question::About},
 };
-use lazuli_arm::{Arm, Azure, Caller};
+use lazuli_arm::{Arm, ArmError, Azure, Caller};
 use lazuli_async_op::{
     Failure, ResourceService, SecretSettings,
     discovery::{self, Purpose},
@@ -97,6 +97,12 @@ impl Answerer {
                 };
                 answer = discovery::marked(&found, Owner(&owner))?;
             }
+            Some(About::Subscriptions(_)) => {
+                answer.subscriptions = none_if_refused(arm.subscriptions().await)?
+            }
+            Some(About::Networks(installation)) => {
+                answer.networks = none_if_refused(self.resources.networks(&arm, &id?, &installation).await)?;
+            }
             Some(About::Secret(question)) => answer.secret = self.secret(&question)?,
             Some(About::Check(writes)) => {
                 if let Err(trouble @ Trouble::Stuck(_)) = self.health.of(self.resources.service().program()) {
@@ -156,6 +162,14 @@ impl Answerer {
         let inputs = question.event.as_ref().and_then(|event| event.inputs.as_ref());
         let arm = &inputs.map_or_else(|| arm.clone(), |inputs| self.secrets.attach(arm.clone(), inputs));
         plan(arm, self.resources.as_ref(), question, record).await.map_err(|cause| unavailable(&cause))
+    }
+}
+
+/// A list that ARM refuses to show counts as empty, since asking again would not help.
+fn none_if_refused<T>(listed: Result<Vec<T>, ArmError>) -> Result<Vec<T>, Failure> {
+    match listed {
+        Err(error) if matches!(error.status(), Some(400..=405)) => Ok(Vec::new()),
+        listed => Ok(listed?),
     }
 }
 

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::Cloud;
 use super::arm_error::ArmError;
 use super::message::{Request, Response};
+use super::reads::page_of;
 
 #[derive(Default)]
 pub struct Access {
@@ -54,6 +55,13 @@ impl Cloud {
             }
             None => Ok(()),
         }
+    }
+
+    /// Any id is taken as a subscription, so this lists those that hold something.
+    pub(super) fn list_subscriptions(&self, request: &Request) -> Result<Response, ArmError> {
+        let seen = self.store.subscriptions().filter(|it| self.has_token_for(request, "authorization", it));
+        let entry = |id: &str| json!({"id": format!("/subscriptions/{id}"), "subscriptionId": id, "state": "Enabled"});
+        page_of(request, seen.map(entry).collect())
     }
 
     pub(super) fn list_permissions(&self, client: &str) -> Response {

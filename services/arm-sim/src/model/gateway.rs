@@ -131,6 +131,7 @@ impl Cloud {
             ("GET", Route::KubernetesVersions) => Ok(Response::json(200, versions::in_region())),
             ("GET", Route::UpgradeProfile(id)) => self.upgrade_profile(id),
             ("GET", Route::Permissions) => Ok(self.list_permissions(client)),
+            ("GET", Route::Subscriptions) => self.list_subscriptions(request),
             ("GET", Route::Providers) => Ok(self.list_providers(request, subscription)),
             ("GET", Route::Provider(namespace)) => {
                 Ok(Response::json(200, self.describe_provider(request, subscription, namespace)))
@@ -159,6 +160,7 @@ fn subject_of(request: &Request, route: Option<&Route>, polled: Option<&Operatio
         Some(Route::KubernetesVersions) => unnamed("Microsoft.ContainerService/locations/kubernetesVersions"),
         Some(Route::UpgradeProfile(id)) => unnamed(&format!("{}/upgradeProfiles", id.resource_type)),
         Some(Route::Permissions) => unnamed("Microsoft.Authorization/permissions"),
+        Some(Route::Subscriptions) => unnamed("Microsoft.Resources/subscriptions"),
         Some(Route::Providers) => unnamed("Microsoft.Resources/providers"),
         Some(Route::Provider(namespace) | Route::Register(namespace)) => {
             Subject { name: Some(namespace.clone()), ..unnamed("Microsoft.Resources/providers") }

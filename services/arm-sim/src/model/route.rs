@@ -22,6 +22,8 @@ pub enum Route {
     UpgradeProfile(ResourceId),
     /// What the caller may do in a subscription or a group.
     Permissions,
+    /// The subscriptions that the caller can see.
+    Subscriptions,
     /// The subscription's resource providers.
     Providers,
     /// One resource provider, by its namespace.
@@ -85,6 +87,9 @@ pub fn parse(method: &str, path: &str) -> Result<(String, Route), ArmError> {
         && name.len() <= 1
     {
         return Ok((String::new(), Route::TenantRoles(name.first().map(ToString::to_string))));
+    }
+    if lowered == ["subscriptions"] {
+        return Ok((String::new(), Route::Subscriptions));
     }
     let ["subscriptions", subscription, rest @ ..] = lowered.as_slice() else {
         return Err(ArmError::new(404, "MissingSubscription", "The request did not have a subscription."));

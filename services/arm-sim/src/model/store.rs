@@ -175,6 +175,14 @@ impl Store {
         self.get(&id.parent()?.key)
     }
 
+    /// The ids of the subscriptions that hold any resource.
+    pub fn subscriptions(&self) -> impl Iterator<Item = &str> {
+        let first_from = |key: String| self.resources.range(key..).next()?.0.split('/').nth(2);
+        std::iter::successors(first_from(String::new()), move |id| {
+            first_from(keys_under(&format!("/subscriptions/{id}")).end)
+        })
+    }
+
     pub fn all(&self) -> impl ExactSizeIterator<Item = &Resource> {
         self.resources.values()
     }

@@ -217,6 +217,10 @@ fn provider_limit(call: &Call<'_>) -> Option<Limit> {
         },
         Route::Action(..) | Route::Tags(_) | Route::Skus | Route::TenantRoles(_) => None,
         Route::KubernetesVersions | Route::UpgradeProfile(_) => aks("other calls", subscription, 60.0, 60.0),
-        Route::Providers | Route::Provider(_) | Route::Register(_) | Route::Permissions => None,
+        Route::Subscriptions
+        | Route::Providers
+        | Route::Provider(_)
+        | Route::Register(_)
+        | Route::Permissions => None,
     }
 }

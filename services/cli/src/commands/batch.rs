@@ -66,9 +66,7 @@ impl Batch {
     }
 
     fn failures(&self) -> impl Iterator<Item = Failure> {
-        self.refusals
-            .iter()
-            .map(|(target, refusal)| Failure::refused(&format!("{}: ", target.title()), refusal))
+        self.refusals.iter().map(|(target, refusal)| Failure::of_stack(&target.title(), refusal))
     }
 
     pub fn finish(self) -> Outcome<Vec<Watch>> {

@@ -5,7 +5,7 @@ use lazuli_api::{
     ALL_NAMESPACES, ErrorCode, TEMPLATE_KIND, Time, to_json,
     v1::{DefineRequest, Definition, DefinitionStatus, DefinitionsRequest, Error, UndefineRequest},
 };
-use lazuli_bus::{BusError, Client, ClientError};
+use lazuli_bus::{Client, ClientError};
 use lazuli_fleet::Defined;
 use serde_json::{Value, json};
 
@@ -18,18 +18,13 @@ use crate::{
     render::{self, definition_title, export, plan::Effect, stacks, text::Colour},
 };
 
-pub fn is_denied(error: &ClientError) -> bool {
-    matches!(error, ClientError::Bus(BusError::Denied(_)))
-}
-
 fn failure(title: &str, error: ClientError) -> Failure {
-    match error {
-        ClientError::Refused(refusal) => Failure::refused(&format!("{title}: "), &refusal),
-        _ if is_denied(&error) => Failure::new(format!(
+    if error.is_denied() {
+        return Failure::new(format!(
             "{title}: permission denied: only an administrator changes templates and pools"
-        )),
-        _ => error.into(),
+        ));
     }
+    Failure::about(title, error)
 }
 
 /// Reads as the installation sees them if the caller may, and otherwise as the namespace does.
@@ -39,7 +34,7 @@ async fn read(
     request: DefinitionsRequest,
 ) -> Outcome<Vec<DefinitionStatus>> {
     let reply = match client.definitions(ALL_NAMESPACES, request.clone()).await {
-        Err(error) if is_denied(&error) => client.definitions(namespace, request).await,
+        Err(error) if error.is_denied() => client.definitions(namespace, request).await,
         reply => reply,
     };
     Ok(reply?.definitions)
@@ -137,7 +132,7 @@ pub async fn apply(
         }
         let reply =
             match client.define(&DefineRequest { definition: Some(source.clone()), restored: None }).await {
-                Err(error) if is_denied(&error) && change.effect == Effect::Unchanged => Default::default(),
+                Err(error) if error.is_denied() && change.effect == Effect::Unchanged => Default::default(),
                 reply => reply.map_err(|error| failure(&title, error))?,
             };
         let users = change.stored.as_ref().map_or(0, |stored| stored.stacks);
@@ -295,12 +290,9 @@ pub async fn delete(client: &Client, requests: Vec<UndefineRequest>, args: &Dele
                 console::say([title + " does not exist"])?
             }
             Err(error) => {
-                let is_in_use = error.is(ErrorCode::InUse);
-                let mut failure = Failure { is_not_found: false, ..failure(&title, error) };
-                if let Some(advice) = failure.lines.last_mut().filter(|_| is_in_use) {
-                    *advice = "It can be deleted once no stack uses it.".into();
-                }
-                failures.push(failure);
+                let advice =
+                    error.is(ErrorCode::InUse).then(|| "It can be deleted once no stack uses it.".into());
+                failures.push(Failure { is_not_found: false, ..failure(&title, error).with_details(advice) });
             }
         }
     }

@@ -24,6 +24,23 @@ pub async fn doctor(global: &Global, args: &Doctor) -> Outcome {
     }
 }
 
+/// Asks about a namespace. With `also_others`, it adds what is wrong between the other namespaces.
+pub async fn ask(
+    client: &Client,
+    namespace: &str,
+    also_others: bool,
+    request: &DoctorRequest,
+) -> Result<Vec<Finding>, ClientError> {
+    let mut findings = client.doctor(namespace, request).await?;
+    if also_others && findings.iter().all(|it| it.subject != "NATS") {
+        // Only an administrator may ask this, so a refusal is no fault.
+        let mut others = client.doctor(ALL_NAMESPACES, request).await.unwrap_or_default();
+        others.retain(|it| !findings.contains(it));
+        findings.extend(others);
+    }
+    Ok(findings)
+}
+
 async fn examine(global: &Global, args: &Doctor) -> Outcome<Vec<Finding>> {
     let finding = |subject: &str, message: String, advice: &str| Finding {
         subject: subject.into(),
@@ -48,20 +65,9 @@ async fn examine(global: &Global, args: &Doctor) -> Outcome<Vec<Finding>> {
         ..DoctorRequest::default()
     };
     let mut findings = vec![finding("NATS", "takes our connection".into(), "")];
-    match client.doctor(global.namespace(), &request).await {
+    match ask(&client, global.namespace(), global.namespace.is_none(), &request).await {
         Ok(found) if found.iter().any(|it| it.subject == "NATS") => findings = found,
-        Ok(found) => {
-            findings.extend(found);
-            // Only an administrator may ask this, so a refusal is no fault.
-            let elsewhere = if global.namespace.is_none() {
-                client.doctor(ALL_NAMESPACES, &request).await.ok()
-            } else {
-                None
-            };
-            let unknown: Vec<Finding> =
-                elsewhere.into_iter().flatten().filter(|it| !findings.contains(it)).collect();
-            findings.extend(unknown);
-        }
+        Ok(found) => findings.extend(found),
         Err(error @ ClientError::Refused(_)) => return Err(Failure::of_flags(error)),
         Err(ClientError::NoCoordinator) => {
             let advice = "start it, or read its log: it waits while NATS has no JetStream, or no leader";

@@ -6,7 +6,7 @@ mod control;
 pub mod definitions;
 pub mod delete;
 mod deletion_plans;
-mod doctor;
+pub mod doctor;
 mod export_file;
 mod outputs;
 pub mod plan;

@@ -221,9 +221,7 @@ fn show_all(changes: &[Change], plans: &[Planned], output: Output, warnings: &[S
 fn failure(plan: &Planned) -> Option<Failure> {
     let title = plan.target.title();
     match &plan.result {
-        Err(refusal) | Ok(PlanReply { error: Some(refusal), .. }) => {
-            Some(Failure::refused(&format!("{title}: "), refusal))
-        }
+        Err(refusal) | Ok(PlanReply { error: Some(refusal), .. }) => Some(Failure::of_stack(&title, refusal)),
         Ok(reply) => (reply.items.iter().any(|item| item.action == action::ERROR))
             .then(|| Failure::new(format!("{title}: the plan is incomplete"))),
     }

@@ -16,15 +16,6 @@ use crate::{
 
 const CONCURRENT_RENDERS: usize = 8;
 
-fn refused(stack: &Stack, error: ClientError) -> Failure {
-    match error {
-        ClientError::Refused(refusal) => {
-            Failure::refused(&format!("{}: ", title(stack.namespace(), stack.name())), &refusal)
-        }
-        other => other.into(),
-    }
-}
-
 pub fn validate(loaded: &Loaded) -> Outcome {
     let definitions =
         loaded.definitions.iter().map(|(it, _)| definition_title(it.kind(), it.name()) + " is valid");
@@ -35,7 +26,7 @@ pub fn validate(loaded: &Loaded) -> Outcome {
             Some((name, None)) => lines.push(format!(
                 "{title} is well formed; to check its parameters, add the template {name} with -f"
             )),
-            Some((_, Some(Err(refusal)))) => failures.push(refused(stack, refusal.into())),
+            Some((_, Some(Err(refusal)))) => failures.push(Failure::about(&title, refusal.into())),
             _ => lines.push(title + " is valid"),
         }
     }
@@ -66,7 +57,7 @@ pub async fn render(global: &Global, loaded: &Loaded, args: &Render) -> Outcome 
         };
         match result {
             Ok(stack) => rendered.push(stack),
-            Err(error) => failures.push(refused(stack, error)),
+            Err(error) => failures.push(Failure::about(&title(stack.namespace(), stack.name()), error)),
         }
     }
     Failure::unless_any(failures)?;

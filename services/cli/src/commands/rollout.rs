@@ -3,13 +3,15 @@
 use std::{process::ExitCode, time::Duration};
 
 use lazuli_api::{
-    ErrorCode, Time, to_json,
+    ErrorCode, Time,
+    rollout::Phase,
+    to_json,
     v1::{Rollout, RolloutPlan, RolloutReply, RolloutRequest},
 };
 use lazuli_bus::{Client, ClientError};
 use tokio::time::{sleep, timeout};
 
-use super::{DIFFERS, definitions::is_denied};
+use super::DIFFERS;
 use crate::{
     args::{Output, RolloutCall},
     console,
@@ -29,7 +31,7 @@ pub async fn rollout(
     if is_data {
         console::keep_stdout_for_data();
     }
-    let mut reply = ask(client, verb, request.clone()).await.map_err(|error| match is_denied(&error) {
+    let mut reply = ask(client, verb, request.clone()).await.map_err(|error| match error.is_denied() {
         true => Failure::new("permission denied: roll-outs take an administrator"),
         false => Failure { is_not_found: false, ..error.into() },
     })?;
@@ -69,7 +71,7 @@ pub async fn rollout(
                 .chain(render::rollout::members(&rollout, Time::now())),
         )?;
     }
-    if rollout.phase == "Incomplete" && !is_only_planned {
+    if rollout.phase() == Phase::Incomplete && !is_only_planned {
         let verb = if rollout.members.is_empty() { "start" } else { "retry" };
         console::say((!is_data).then(|| {
             format!("`lazuli rollout {verb} {}` takes the stacks that were left behind.", rollout.template)
@@ -89,14 +91,17 @@ fn judge_plan(plan: &RolloutPlan) -> Outcome<ExitCode> {
     })
 }
 
-fn judge(Rollout { template, phase, message, .. }: &Rollout, has_ended_in_time: bool) -> Outcome<ExitCode> {
+fn judge(rollout: &Rollout, has_ended_in_time: bool) -> Outcome<ExitCode> {
+    let Rollout { template, message, .. } = rollout;
     let advice = format!(
         "Mend the cause and run `lazuli rollout retry {template}`, with --allow-destroy for a deletion that you mean. \
          Or go on with `resume`, or go back with `undo`."
     );
-    match phase.as_str() {
-        "Halted" => Err(Failure::new(format!("the roll-out has halted: {message}")).with_details([advice])),
-        "Incomplete" => Ok(DIFFERS.into()),
+    match rollout.phase() {
+        Phase::Halted => {
+            Err(Failure::new(format!("the roll-out has halted: {message}")).with_details([advice]))
+        }
+        Phase::Incomplete => Ok(DIFFERS.into()),
         _ if !has_ended_in_time => {
             Err(Failure::new(format!("timed out, which does not stop the roll-out: {message}")))
         }
@@ -122,7 +127,7 @@ async fn follow(client: &Client, rollout: &mut Rollout) -> Outcome {
     let request =
         RolloutRequest { template: rollout.template.clone(), uid: rollout.uid.clone(), ..Default::default() };
     let mut screen = Screen::open();
-    while ["Running", "Paused"].contains(&rollout.phase.as_str()) {
+    while matches!(rollout.phase(), Phase::Running | Phase::Paused) {
         screen
             .show_lines(render::rollout::progress(rollout), render::rollout::members(rollout, Time::now()))?;
         sleep(LOOK_EVERY).await;

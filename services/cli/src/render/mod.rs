@@ -15,6 +15,7 @@ pub mod stack;
 pub mod table;
 pub mod text;
 
+pub use lazuli_api::rollout::stacks;
 use lazuli_api::{DEFAULT_NAMESPACE, TEMPLATE_KIND};
 
 /// How messages refer to a stack.
@@ -25,9 +26,4 @@ pub fn title(namespace: &str, name: &str) -> String {
 /// How messages refer to a template or an address pool.
 pub fn definition_title(kind: &str, name: &str) -> String {
     format!("{} {name}", if kind == TEMPLATE_KIND { "template" } else { "pool" })
-}
-
-/// A number of stacks, in words.
-pub fn stacks(count: u32) -> String {
-    if count == 1 { "1 stack".into() } else { format!("{count} stacks") }
 }

@@ -2,6 +2,7 @@
 
 use lazuli_api::{
     Time,
+    rollout::State,
     v1::{ChangeGroup, Rollout, RolloutMember, RolloutPlan, RolloutStage},
 };
 
@@ -12,17 +13,21 @@ use super::{
 };
 
 /// Each state of a member, in the order and the words of a stage's row.
-pub const STATES: [(&str, &str); 8] = [
-    ("Passed", "passed"),
-    ("Soaking", "soaking"),
-    ("Moved", "changing"),
-    ("Due", "starting"),
-    ("Failed", "failed"),
-    ("SetAside", "set aside"),
-    ("Gone", "gone"),
-    ("Pending", "to come"),
+pub const STATES: [(State, &str); 8] = [
+    (State::Passed, "passed"),
+    (State::Soaking, "soaking"),
+    (State::Moved, "changing"),
+    (State::Due, "starting"),
+    (State::Failed, "failed"),
+    (State::SetAside, "set aside"),
+    (State::Gone, "gone"),
+    (State::Pending, "to come"),
 ];
 const BAR_WIDTH: u32 = 12;
+
+pub fn words(state: State) -> &'static str {
+    STATES.iter().find(|(it, _)| *it == state).map_or("", |(_, words)| words)
+}
 
 pub fn title(rollout: &Rollout) -> String {
     match rollout.undoes {
@@ -96,7 +101,11 @@ pub fn policy(stage: &RolloutStage) -> [String; 3] {
         }),
         (!policy.soak.is_empty()).then(|| format!("soaks {}", policy.soak)),
     ];
-    [policy.name, stacks(stage.counts.values().sum()), Vec::from_iter(rules.into_iter().flatten()).join("; ")]
+    [
+        policy.name,
+        stacks(stage.counts.values().sum::<u32>()),
+        Vec::from_iter(rules.into_iter().flatten()).join("; "),
+    ]
 }
 
 /// The phase, what is awaited, and a row for each stage.
@@ -108,12 +117,12 @@ pub fn progress(rollout: &Rollout) -> Vec<String> {
 }
 
 fn stage(stage: &RolloutStage) -> [String; 4] {
-    let count = |state: &str| stage.counts.get(state).copied().unwrap_or(0);
-    let (total, passed): (u32, u32) = (stage.counts.values().sum(), count("Passed"));
+    let (total, passed): (u32, u32) = (stage.counts.values().sum(), stage.count(State::Passed));
     let filled = (passed * BAR_WIDTH).checked_div(total).unwrap_or(0);
     let bar: String = (0..BAR_WIDTH).map(|cell| if cell < filled { '#' } else { '.' }).collect();
-    let others = STATES[1..].iter().filter(|(state, _)| count(state) > 0);
-    let others: Vec<String> = others.map(|(state, words)| format!("{} {words}", count(state))).collect();
+    let others = STATES[1..].iter().filter(|(state, _)| stage.count(*state) > 0);
+    let others: Vec<String> =
+        others.map(|(state, words)| format!("{} {words}", stage.count(*state))).collect();
     let name = stage.policy.as_ref().map(|policy| policy.name.clone()).unwrap_or_default();
     [name, format!("[{bar}]"), format!("{passed}/{total} passed"), others.join(", ")]
 }
@@ -121,13 +130,9 @@ fn stage(stage: &RolloutStage) -> [String; 4] {
 /// A row for each member that the roll-out lists.
 pub fn members(rollout: &Rollout, now: Time) -> Vec<String> {
     let row = |member: &RolloutMember| {
-        let state = STATES
-            .iter()
-            .find(|(state, _)| *state == member.state)
-            .map_or(&*member.state, |(_, words)| words);
         let since =
             member.time.map(|time| format!("for {}", brief(now.since(time.into())))).unwrap_or_default();
-        [name(member), state.into(), since, member.message.clone()]
+        [name(member), words(State::of(member)).into(), since, member.message.clone()]
     };
     indented(table(rollout.members.iter().map(row))).collect()
 }

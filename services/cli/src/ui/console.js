@@ -97,8 +97,10 @@ document.addEventListener("click", ({ target }) => {
   if (details) toggled.add(details);
 });
 
-// A cookie has the token by now, and it must not end up in a copied address.
+// A cookie has the token by now, and it must not end up in a copied address. The cookie counts only under the base path.
 const address = new URL(location.href);
+const base = document.querySelector(".home")?.getAttribute("href") ?? "";
+if (!address.pathname.startsWith(base)) address.pathname = base + address.pathname.replace(/\/$/, "");
 address.searchParams.delete("token");
 address.searchParams.delete("done");
 history.replaceState(null, "", address);

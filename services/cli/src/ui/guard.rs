@@ -1,5 +1,7 @@
 //! Lets only the caller's own browser in. Other users of the machine lack the token, and other sites the origin.
 
+use std::sync::LazyLock;
+
 use axum::{
     extract::{Request, State},
     http::{HeaderMap, HeaderValue, Method, StatusCode, header},
@@ -9,8 +11,20 @@ use axum::{
 
 use super::query::Query;
 
+const COOKIE: &str = "lazuli=";
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; form-action 'self'; \
                       base-uri 'none'; frame-ancestors 'none'";
+
+/// The random path that every link starts with. A browser sends a cookie to all ports of its host, but only under the
+/// cookie's path, which another server on this machine cannot guess.
+pub fn base() -> &'static str {
+    static BASE: LazyLock<String> = LazyLock::new(|| format!("/{}", &random_text()[..16]));
+    &BASE
+}
+
+fn random_text() -> String {
+    lazuli_runtime::unique_id().replace('-', "")
+}
 
 #[derive(Clone)]
 pub struct Guard {
@@ -20,16 +34,11 @@ pub struct Guard {
 
 impl Guard {
     pub fn new(port: u16) -> Self {
-        Self { port, token: lazuli_runtime::unique_id().replace('-', "") }
+        Self { port, token: random_text() }
     }
 
     pub fn url(&self) -> String {
         format!("http://127.0.0.1:{}/?token={}", self.port, self.token)
-    }
-
-    /// A browser shares cookies among the ports of a host, so two consoles need two names.
-    fn cookie_prefix(&self) -> String {
-        format!("lazuli_{}=", self.port)
     }
 
     /// It takes as long wherever the first difference is.
@@ -57,9 +66,7 @@ impl Guard {
             ));
         }
         let mut cookies = text(header::COOKIE).unwrap_or_default().split("; ");
-        if !has_token
-            && !cookies.any(|it| it.strip_prefix(&self.cookie_prefix()).is_some_and(|it| self.is_token(it)))
-        {
+        if !has_token && !cookies.any(|it| it.strip_prefix(COOKIE).is_some_and(|it| self.is_token(it))) {
             return Err((
                 StatusCode::UNAUTHORIZED,
                 "Open the address that `lazuli ui` printed. It holds the access token.\n",
@@ -75,7 +82,7 @@ pub async fn guard(State(guard): State<Guard>, request: Request, next: Next) -> 
         Ok(()) => (next.run(request).await, has_token),
         Err(refusal) => (refusal.into_response(), false),
     };
-    let cookie = format!("{}{}; HttpOnly; SameSite=Strict; Path=/", guard.cookie_prefix(), guard.token);
+    let cookie = format!("{COOKIE}{}; HttpOnly; SameSite=Strict; Path={}", guard.token, base());
     let headers = response.headers_mut();
     headers.extend(
         HeaderValue::try_from(cookie).ok().filter(|_| sets_cookie).map(|it| (header::SET_COOKIE, it)),

@@ -1,7 +1,8 @@
 //! `lazuli ui`, the console. It is a client of the bus with the caller's own login.
 //!
-//! `routes` fetches what a page needs, and `pages` turns that into HTML without any I/O.
+//! `fetch` gets what a page needs, and `pages` turns that into HTML without any I/O.
 
+mod fetch;
 mod guard;
 mod index;
 mod pages;
@@ -22,7 +23,6 @@ use tokio::net::TcpListener;
 use self::{guard::Guard, index::Index, slow::Slow};
 use crate::{
     args::Ui,
-    commands::definitions::is_denied,
     console,
     failure::{Failure, Outcome},
 };
@@ -39,7 +39,7 @@ struct Console {
     /// Each template's last roll-out.
     rollouts: Slow<Vec<Rollout>>,
     /// The large stacks that pages have shown lately.
-    large: Mutex<Vec<Arc<routes::Fetched>>>,
+    large: Mutex<Vec<Arc<fetch::Fetched>>>,
     /// Whether the login may change the stacks of each namespace.
     rights: Slow<bool>,
 }
@@ -49,7 +49,7 @@ struct Console {
 pub async fn start(client: Client, namespace: Option<String>, args: &Ui) -> Outcome {
     let client = client.with_format(Format::Protobuf);
     let scope = match index::probe(&client, namespace.as_deref().unwrap_or(ALL_NAMESPACES)).await {
-        Err(error) if is_denied(&error) => {
+        Err(error) if error.is_denied() => {
             let own = namespace.unwrap_or(DEFAULT_NAMESPACE.into());
             let hint = || ["Name your own namespace with --namespace.".to_owned()];
             index::probe(&client, &own).await.map_err(|error| Failure::from(error).with_details(hint()))?;

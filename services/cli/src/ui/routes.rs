@@ -1,4 +1,4 @@
-//! Fetches what each page needs, and carries out its buttons.
+//! Serves each page, and carries out its buttons.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,11 +11,8 @@ use axum::{
     routing::{get, post},
 };
 use lazuli_api::{
-    ALL_NAMESPACES, DEFAULT_NAMESPACE, ErrorCode, Graph, TEMPLATE_KIND, Time, to_json,
-    v1::{
-        DefinitionsRequest, DoctorRequest, Error, HistoryReply, Rollout, RolloutRequest, Stack, StackRequest,
-        StackSpec,
-    },
+    ALL_NAMESPACES, DEFAULT_NAMESPACE, ErrorCode, TEMPLATE_KIND, to_json,
+    v1::{DefinitionsRequest, DoctorRequest, Error, RolloutRequest, StackRequest},
 };
 use lazuli_bus::ClientError;
 use lazuli_runtime::{error_chain, now};
@@ -23,36 +20,21 @@ use tokio::time::timeout;
 
 use super::{
     Console,
-    guard::{Guard, guard},
+    fetch::{Fetched, PAGE_TIMEOUT, PATIENCE},
+    guard::{Guard, base, guard},
     pages::{self, Frame, Page},
     query::Query,
 };
-use crate::{commands::definitions::is_denied, render::export};
+use crate::{commands::doctor, render::export};
 
 type Shared = State<Arc<Console>>;
 
-/// How long a page waits for an answer that it can do without.
-const PATIENCE: Duration = Duration::from_millis(50);
-const PAGE_TIMEOUT: Duration = Duration::from_secs(5);
 /// `doctor` reads Azure, and a roll-out's plan renders every stack.
 const SLOW_MAX_AGE: Duration = Duration::from_mins(2);
 
-/// The coordinator serves nobody else while it reads out a stack, so one of more items than this is not read for every page.
-const LARGE_STACK: usize = 200;
-const LARGE_MAX_AGE: Duration = Duration::from_mins(1);
-
-/// A stack with its rendered spec, that spec's items, and its history.
-pub struct Fetched {
-    stack: Stack,
-    spec: StackSpec,
-    graph: Graph,
-    history: HistoryReply,
-    time: Time,
-}
-
 pub fn router(console: Arc<Console>, door: Guard) -> Router {
     let asset = |kind: &'static str, text: &'static str| get(async move || ([(CONTENT_TYPE, kind)], text));
-    Router::new()
+    let pages = Router::new()
         .route("/", get(stacks))
         .route("/stacks/{namespace}/{name}", get(stack))
         .route("/stacks/{namespace}/{name}/manifest", get(manifest))
@@ -61,7 +43,11 @@ pub fn router(console: Arc<Console>, door: Guard) -> Router {
         .route("/rollouts/{template}/actions/{verb}", post(steer))
         .route("/installation", get(installation))
         .route("/console.css", asset("text/css; charset=utf-8", include_str!("console.css")))
-        .route("/console.js", asset("text/javascript; charset=utf-8", include_str!("console.js")))
+        .route("/console.js", asset("text/javascript; charset=utf-8", include_str!("console.js")));
+    // The address that is printed has no prefix, and so needs the token.
+    Router::new()
+        .nest(base(), pages.clone())
+        .merge(pages)
         .fallback(async |State(console): Shared| console.failure(&not_found("there is no such page"), None))
         .layer(middleware::from_fn_with_state(door, guard))
         .with_state(console)
@@ -82,7 +68,7 @@ impl Console {
     /// `back` is the page of an action that has failed.
     fn failure(&self, error: &ClientError, back: Option<&str>) -> Response {
         let status = match error {
-            _ if is_denied(error) || error.is(ErrorCode::Forbidden) => StatusCode::FORBIDDEN,
+            _ if error.is_denied() || error.is(ErrorCode::Forbidden) => StatusCode::FORBIDDEN,
             _ if error.is(ErrorCode::NotFound) => StatusCode::NOT_FOUND,
             ClientError::Refused(_) if !error.is(ErrorCode::Unavailable) => StatusCode::CONFLICT,
             _ => StatusCode::SERVICE_UNAVAILABLE,
@@ -98,100 +84,6 @@ impl Console {
         let late = || Err(Error::new(ErrorCode::Unavailable, "no answer came in time").into());
         let answer = timeout(PAGE_TIMEOUT, work).await.unwrap_or_else(|_| late());
         answer.map_or_else(|error| self.failure(&error, back), IntoResponse::into_response)
-    }
-
-    fn check_scope(&self, namespace: &str) -> Result<(), ClientError> {
-        let refusal = || {
-            Error::new(ErrorCode::Forbidden, format!("this console shows the namespace {}", self.scope))
-                .into()
-        };
-        let is_shown =
-            namespace != ALL_NAMESPACES && [ALL_NAMESPACES, namespace].contains(&self.scope.as_str());
-        is_shown.then_some(()).ok_or_else(refusal)
-    }
-
-    /// NATS tells what a login may do only by refusing it. A request without a name can change nothing.
-    async fn may_change(&self, namespace: &str) -> bool {
-        let (client, request) =
-            (self.client.clone(), StackRequest { namespace: namespace.into(), ..Default::default() });
-        let ask = async move {
-            match client.control("reconcile", &request).await {
-                Err(error) if is_denied(&error) => Ok(false),
-                Err(error) if !error.is(ErrorCode::Invalid) => Err(error),
-                _ => Ok(true),
-            }
-        };
-        matches!(
-            self.rights.get(namespace, Duration::from_hours(1), PAGE_TIMEOUT / 2, ask).await,
-            Some((Ok(true), _))
-        )
-    }
-
-    /// Only an administrator, who may change any namespace, can ask about roll-outs.
-    async fn rollouts(&self) -> Option<Vec<Rollout>> {
-        if self.scope != ALL_NAMESPACES || !self.may_change(DEFAULT_NAMESPACE).await {
-            return None;
-        }
-        let client = self.client.clone();
-        let ask = async move {
-            let request = DefinitionsRequest { kind: Some(TEMPLATE_KIND.into()), ..Default::default() };
-            let mut all = Vec::new();
-            for template in client
-                .definitions(ALL_NAMESPACES, request)
-                .await?
-                .definitions
-                .into_iter()
-                .flat_map(|it| it.definition)
-            {
-                match client
-                    .rollout("status", &RolloutRequest { template: template.name, ..Default::default() })
-                    .await
-                {
-                    Err(error) if error.is(ErrorCode::NotFound) => {}
-                    reply => all.extend(reply?.rollout),
-                }
-            }
-            Ok(all)
-        };
-        let answer = self.rollouts.get("", Duration::from_secs(2), PATIENCE, ask).await;
-        Some(answer.and_then(|(all, _)| all.ok()).unwrap_or_default())
-    }
-
-    /// A large stack that was Ready when it was last read, and has had no state event since.
-    fn unchanged(&self, namespace: &str, name: &str) -> Option<Arc<Fetched>> {
-        let told_at = {
-            let rows = self.index.rows();
-            rows.by_name.get(&(namespace.into(), name.into())).filter(|_| rows.trouble.is_none())?.time
-        };
-        let is_it = |it: &Arc<Fetched>| (it.stack.namespace(), it.stack.name()) == (namespace, name);
-        let mut large = self.large.lock();
-        large.retain(|it| now().since(it.time) < LARGE_MAX_AGE && !(is_it(it) && it.time <= told_at));
-        large.iter().rfind(|it| is_it(it)).cloned()
-    }
-
-    async fn fetch(&self, namespace: &str, name: &str) -> Result<Arc<Fetched>, ClientError> {
-        self.check_scope(namespace)?;
-        let time = now();
-        let (stack, history) =
-            tokio::try_join!(self.client.get(namespace, name), self.client.history(namespace, name, None))?;
-        let spec = match stack.template() {
-            Some(_) => self.client.render_stored(namespace, name).await?.spec,
-            None => stack.spec.clone(),
-        };
-        let spec = spec.unwrap_or_default();
-        let graph = Graph::build(&spec).0;
-        let fetched = Arc::new(Fetched { stack, spec, graph, history, time });
-        if fetched.graph.items.len() > LARGE_STACK && fetched.stack.is_ready() {
-            self.large.lock().push(fetched.clone());
-        }
-        Ok(fetched)
-    }
-
-    fn check_rollouts(&self) -> Result<(), ClientError> {
-        let refusal = || {
-            Error::new(ErrorCode::Forbidden, "a roll-out spans namespaces, and this console shows one").into()
-        };
-        (self.scope == ALL_NAMESPACES).then_some(()).ok_or_else(refusal)
     }
 }
 
@@ -242,7 +134,6 @@ async fn control(
 ) -> Response {
     let (back, form) = (pages::stack_url(&namespace, &name), Query::parse(&body));
     let work = async {
-        console.check_scope(&namespace)?;
         if !["pause", "resume", "reconcile"].contains(&verb.as_str()) {
             return Err(not_found("the console has no such action"));
         }
@@ -293,7 +184,7 @@ async fn rollout(State(console): Shared, Path(template): Path<String>, uri: Uri)
                 Err(error) if error.is(ErrorCode::NotFound) => (None, Vec::new()),
                 Err(error) => return Err(error),
             };
-        let open = last.as_ref().filter(|it| !it.phase.ends_with("omplete"));
+        let open = last.as_ref().filter(|it| !it.phase().has_ended());
         let (revision, allow_destroy) =
             open.map_or((newest, Vec::new()), |it| (Some(it.revision), it.allow_destroy.clone()));
         let key = format!("{template} {revision:?} {:?}", last.as_ref().map(|it| (&it.uid, &it.phase)));
@@ -345,13 +236,14 @@ async fn steer(
 async fn installation(State(console): Shared) -> Response {
     let (client, scope) = (console.client.clone(), console.scope.clone());
     let examine = async move {
-        let (own, request) =
-            (if scope == ALL_NAMESPACES { DEFAULT_NAMESPACE } else { &scope }, DoctorRequest::default());
-        let mut findings = client.doctor(own, &request).await?;
-        let others =
-            if scope == ALL_NAMESPACES { client.doctor(&scope, &request).await? } else { Vec::new() };
-        findings.extend(others.into_iter().filter(|it| !findings.contains(it)).collect::<Vec<_>>());
-        Ok(findings)
+        let is_all = scope == ALL_NAMESPACES;
+        doctor::ask(
+            &client,
+            if is_all { DEFAULT_NAMESPACE } else { &scope },
+            is_all,
+            &DoctorRequest::default(),
+        )
+        .await
     };
     let work = async {
         let findings = console.findings.get("", SLOW_MAX_AGE, PATIENCE, examine).await;

@@ -282,7 +282,15 @@ fn abandon(item: &mut RemovedItem) {
 pub(crate) fn restore(
     mut apply: Apply,
     ExportedStack {
-        owned, secret_salt, secret_checks, requests, pause_reason, template, expiry_time, ..
+        owned,
+        secret_salt,
+        secret_checks,
+        requests,
+        pause_reason,
+        template,
+        expiry_time,
+        export_time,
+        ..
     }: ExportedStack,
     installation: &str,
     uid: String,
@@ -306,7 +314,8 @@ pub(crate) fn restore(
     let secret_salt = secret_salt.unwrap_or_default();
     let mut record = create(apply, installation, uid, asked)?;
     record.stack.get_or_insert_default().metadata.get_or_insert_default().generation = generation;
-    let expiry_time = expiry_time.filter(|_| record.expires_at != 0);
+    let is_fresh = export_time.is_some_and(|time| asked.now().since(time.into()) <= expiry::MAX_STORE_AGE);
+    let expiry_time = expiry_time.filter(|_| record.expires_at != 0 && is_fresh);
     Ok(StackRecord {
         template,
         expires_at: expiry_time.map_or(record.expires_at, |time| Time::from(time).0.max(1)),

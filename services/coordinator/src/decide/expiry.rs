@@ -9,11 +9,23 @@ use lazuli_api::{
 
 use super::{Claims, Tracked, guards};
 
-/// After an outage, a jump of the clock or a pause, a publisher gets this long to renew a stack, or its whole `ttl`
+/// After a restart, a jump of the clock or a pause, a publisher gets this long to renew a stack, or its whole `ttl`
 /// if that is shorter.
 const MAX_GRACE: Duration = Duration::from_hours(1);
 /// An expiry is announced a quarter of the `ttl` before, but no earlier than this.
 const MAX_NOTICE: Duration = Duration::from_hours(24);
+
+/// A store or an export that is older than this may lack renewals, so each `ttl` in it starts again.
+pub(crate) const MAX_STORE_AGE: Duration = Duration::from_mins(3);
+
+/// The times from which stacks get a period of grace.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Grace {
+    /// Since when the coordinator has been serving, by a clock that has not jumped.
+    pub steady_since: Time,
+    /// When the store was last found older than [`MAX_STORE_AGE`].
+    pub outage_ended_at: Time,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Expiry {
@@ -28,7 +40,7 @@ pub(crate) fn deadline(stack: &Stack, now: Time) -> i64 {
 
 pub(crate) fn grant_grace(record: &mut StackRecord, now: Time) {
     if let Some(expiry) = record.stack.as_ref().and_then(|stack| Expiry::of(stack, record)) {
-        record.expires_at = expiry.time(now).0;
+        record.expires_at = expiry.time(Grace { steady_since: now, ..Grace::default() }).0;
     }
 }
 
@@ -38,13 +50,13 @@ impl Expiry {
         Some(Self { stored: Time(record.expires_at), ttl })
     }
 
-    /// When the stack goes, if the coordinator has been serving by a steady clock since `steady_since`.
-    pub fn time(self, steady_since: Time) -> Time {
-        self.stored.max(steady_since + self.ttl.min(MAX_GRACE))
+    /// When the stack goes.
+    pub fn time(self, grace: Grace) -> Time {
+        self.stored.max(grace.steady_since + self.ttl.min(MAX_GRACE)).max(grace.outage_ended_at + self.ttl)
     }
 
-    pub fn is_near(self, steady_since: Time, now: Time) -> bool {
-        now + (self.ttl / 4).min(MAX_NOTICE) >= self.time(steady_since)
+    pub fn is_near(self, grace: Grace, now: Time) -> bool {
+        now + (self.ttl / 4).min(MAX_NOTICE) >= self.time(grace)
     }
 }
 
@@ -66,18 +78,18 @@ pub(crate) fn note(
     stack: &Tracked,
     claims: &Claims,
     announced: &[Condition],
-    steady_since: Time,
+    grace: Grace,
     now: Time,
 ) {
     let (is_true, reason, message) = match Expiry::of(stack.stack(), stack.record()) {
         None if stack.record().has_expired => (true, condition::EXPIRED, "its ttl has ended".into()),
         None => return,
         Some(expiry) => {
-            let time = expiry.time(steady_since);
+            let time = expiry.time(grace);
             status.expiry_time = Some(time.timestamp());
             match (now >= time).then(|| obstacle(stack, claims)).flatten() {
                 Some((reason, cause)) => (true, reason, format!("its ttl has ended, but {cause}")),
-                None if expiry.is_near(steady_since, now) => (
+                None if expiry.is_near(grace, now) => (
                     true,
                     "ExpiresSoon",
                     format!("it is deleted at {}, unless it is applied again", time.timestamp()),

@@ -16,6 +16,7 @@ mod inputs;
 mod planner;
 pub(crate) mod preview;
 mod quota;
+pub(crate) mod ranges;
 mod removal;
 mod removal_order;
 mod schedule;

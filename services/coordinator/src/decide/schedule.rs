@@ -10,7 +10,7 @@ use lazuli_api::{
 use super::{
     Claims, Tracked, View,
     displacement::Displacements,
-    removal,
+    ranges, removal,
     scheduler::Scheduler,
     view::{Progress, Wait},
     wall,
@@ -28,7 +28,7 @@ pub(crate) struct Schedule<'a> {
 pub(crate) fn schedule<'a>(stack: &'a Tracked, claims: &'a Claims, max_message_bytes: usize) -> Schedule<'a> {
     let mut scheduler = Scheduler::new(stack, claims, max_message_bytes);
     let (crossings, displacements) = (wall::crossings(stack, claims), Displacements::of(stack));
-    let items = &stack.graph.items;
+    let (items, withheld) = (&stack.graph.items, claims.withheld.get(&scheduler.name));
     let mut progress = vec![Progress::Unanswered; items.len()];
     // For each parent, the first child so far that is at work or has failed.
     let mut unready_children: HashMap<usize, &str> = HashMap::new();
@@ -51,6 +51,7 @@ pub(crate) fn schedule<'a>(stack: &'a Tracked, claims: &'a Claims, max_message_b
             inputs.as_ref().ok().and_then(|inputs| wall::resolved_crossing(stack, item, inputs, claims));
         let wait = (unready.map(|need| Wait::For(&items[*need].path)).or(missing))
             .or(displacements.predecessor(index).map(|removal| Wait::Gone(&removal.path)))
+            .or(withheld.filter(|_| ranges::is_unproven(stack, item)).map(Wait::Range))
             .or_else(|| scheduler.awaited_essential_sibling(item))
             .or_else(|| {
                 let sibling = unready_children.get(&item.parent?)?;

@@ -7,7 +7,7 @@ use lazuli_api::{
     v1::{ItemStatus, Phase, ResourceStatus},
 };
 
-use super::{StackName, wall::Crossing};
+use super::{StackName, ranges::Withheld, wall::Crossing};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Progress<'a> {
@@ -38,6 +38,8 @@ pub(crate) enum Wait<'a> {
     /// The item's reconcile event would take this many bytes, which NATS cannot carry. It waits for a smaller
     /// manifest.
     TooLarge(usize),
+    /// The network may not use the range that its pool has given it.
+    Range(&'a Withheld),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -72,6 +74,7 @@ impl<'a> Progress<'a> {
                     | Wait::ClosedOutput(_)
                     | Wait::MissingOutput(..)
                     | Wait::TooLarge(_)
+                    | Wait::Range(Withheld::Taken(_))
             )
         )
     }
@@ -137,8 +140,19 @@ impl View<'_> {
                     ),
                 );
             }
+            Progress::Blocked(Wait::Range(Withheld::Taken(cause))) => {
+                waits(
+                    Reason::RangeTaken,
+                    None,
+                    format!("another network has its range, and it cannot get a new one: {cause}"),
+                );
+            }
             _ if is_down => {
                 waits(Reason::ServiceUnavailable, Some(program), format!("{program} is not running"))
+            }
+            Progress::Blocked(Wait::Range(Withheld::Unchecked)) => {
+                let message = "waiting for Azure's lists to show that no other network has its range";
+                waits(Reason::WaitingForService, Some(program), message.into());
             }
             Progress::Unanswered => {
                 waits(Reason::WaitingForService, Some(program), format!("waiting for {program}"))

@@ -271,6 +271,9 @@ impl Coordinator {
         history::note_request(&mut record, request, now);
         record.traceparent = trace::current().unwrap_or_default();
         let audit = audit_event(&record);
+        if record.expires_at != 0 {
+            self.clock.store(&self.bus, now).await?;
+        }
         self.stacks.store(name, record).await?;
         if let Some(event) = audit {
             self.audit(&event).await;

@@ -9,7 +9,7 @@ use lazuli_api::{
         PreviewRequest, StackReply,
     },
 };
-use lazuli_fleet::Write;
+use lazuli_fleet::{Library, Write};
 use lazuli_store::{Bucket, Incoming, Revision, decode_stored, subject};
 
 use super::{
@@ -93,6 +93,9 @@ impl Coordinator {
         }?;
         let keys: Vec<String> = writes.iter().map(|write| write.key.clone()).collect();
         self.write_definitions(writes).await.map_err(unstored)?;
+        if keys.iter().any(|key| Library::supplies_ranges(key)) {
+            self.survey_again();
+        }
         if reply.changed {
             tracing::info!(actor, user, "{verb} has changed {}", keys.join(", "));
         }

@@ -10,7 +10,10 @@ use lazuli_api::{
 use lazuli_store::{Bus, Incoming};
 
 use super::{Coordinator, history::read_earlier, inbox::Ticket, replies::SpaceLeft};
-use crate::decide::Tracked;
+use crate::decide::{
+    Tracked,
+    expiry::{Expiry, Grace},
+};
 
 /// The limit on the size of the owned paths in a stack's export, which share a message with its manifest.
 const MAX_OWNED_BYTES: usize = 400 << 10;
@@ -21,7 +24,7 @@ impl Coordinator {
         let mut places: HashMap<String, Vec<Archived>> = HashMap::new();
         let (stacks, next_page_token) = self.pages().list(request, |entry| {
             let tracked = entry.tracked.read();
-            let mut exported = exported(&tracked);
+            let mut exported = exported(&tracked, self.clock.grace);
             let fitting = reserve_room(
                 &mut exported,
                 &tracked.record().archive,
@@ -79,7 +82,8 @@ async fn fill(
     Ok(())
 }
 
-fn exported(stack: &Tracked) -> ExportedStack {
+fn exported(stack: &Tracked, grace: Grace) -> ExportedStack {
+    let expiry_time = Expiry::of(stack.stack(), stack.record()).map(|expiry| expiry.time(grace));
     let declared = stack.graph.items.iter().map(|item| (&item.path, &item.id, item.kind));
     let all = declared.chain(stack.removals.iter().map(|removal| (&removal.path, &removal.id, removal.kind)));
     // A restored stack would delete what was there before it.
@@ -100,9 +104,8 @@ fn exported(stack: &Tracked) -> ExportedStack {
         requests: stack.record().requests.clone(),
         earlier: Vec::new(),
         template: stack.record().template.clone(),
-        expiry_time: Some(stack.record().expires_at)
-            .filter(|at| *at != 0)
-            .map(|at| Time(at).exact_timestamp()),
+        expiry_time: expiry_time.map(Time::exact_timestamp),
+        export_time: expiry_time.map(|_| lazuli_runtime::now().timestamp()),
         pause_reason: stack.record().pause.as_ref().map(|pause| pause.reason.clone()),
     }
 }

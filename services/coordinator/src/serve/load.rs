@@ -35,9 +35,10 @@ pub(super) async fn load(
         identities,
         discovery: Discovery::new(),
         searches: Searches::default(),
+        survey: Default::default(),
         looks: Default::default(),
         definition_revisions: Default::default(),
-        clock: super::expiry::Clock::start(),
+        clock: super::expiry::Clock::resume(&bus).await?,
         down: Vec::new(),
         cannot_read_streams: false,
     };

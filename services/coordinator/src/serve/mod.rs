@@ -33,6 +33,7 @@ mod second_look;
 mod settle;
 mod stack_state;
 mod stacks;
+mod survey;
 mod takeover;
 mod unsettled;
 
@@ -73,6 +74,7 @@ struct Coordinator {
     dispatcher: Dispatcher,
     replies: Replies,
     searches: search::Searches,
+    survey: survey::Survey,
     looks: second_look::SecondLooks,
     /// The services that have no live replica.
     down: Vec<Service>,
@@ -167,6 +169,7 @@ pub(crate) async fn serve(
                 coordinator.stacks.unsettled.extend(names);
             }
             Some(findings) = coordinator.searches.next_findings() => coordinator.take_findings(findings).await?,
+            Some(findings) = coordinator.survey.next_findings() => coordinator.take_networks(findings).await?,
             Some(request) = coordinator.looks.next() => request.into_iter().for_each(|request| inbox.put_back(request)),
             () = ready(()), if has_work => {}
             () = inbox.changed() => {}

@@ -81,6 +81,7 @@ impl Coordinator {
         {
             let Some(traceparent) = self.stacks.unsettled.take(&name) else { continue };
             self.follow_azure(&name).await?;
+            self.check_new_ranges(&name).await?;
             let Some(mut entry) = self.stacks.take_out(&name) else { continue };
             let stack = entry.tracked.open();
             let is_ahead = std::mem::take(&mut entry.reported).into_iter().any(|key| stack.is_ahead(key));
@@ -137,7 +138,7 @@ impl Coordinator {
             stack,
             self.stacks.claims(),
             &entry.status.conditions,
-            self.clock.steady_since(),
+            self.clock.grace,
             now,
         );
         let is_gone = stack.stack().is_deleting() && outcome.resources.is_empty() && !awaits_search;

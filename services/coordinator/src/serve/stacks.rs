@@ -13,7 +13,7 @@ use lazuli_runtime::trace;
 use lazuli_store::Revision;
 
 use super::{records::Records, stack_state::StackState, unsettled::Unsettled};
-use crate::decide::{CachedStack, Claims, Quota, StackName, Tracked};
+use crate::decide::{CachedStack, Claims, Quota, StackName, Tracked, ranges::Withheld};
 
 /// Stacks that are not Ready stay unpacked for their next fold, up to this many items together.
 const MAX_OPEN_ITEMS: usize = 2500;
@@ -51,6 +51,14 @@ impl Stacks {
 
     pub fn claims(&self) -> &Claims {
         &self.claims
+    }
+
+    /// Notes why a stack's new networks may not be created yet, or that they may.
+    pub fn withhold(&mut self, name: &StackName, cause: Option<Withheld>) {
+        match cause {
+            Some(cause) => self.claims.withheld.insert(name.clone(), cause),
+            None => self.claims.withheld.remove(name),
+        };
     }
 
     pub fn quota(&self) -> &Quota {

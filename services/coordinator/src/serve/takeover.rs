@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Coordinator, dispatcher::range_of, settle::Folded, stack_state::Notes, unless_refused};
-use crate::decide::{expiry, schedule};
+use crate::decide::{expiry, ranges, schedule};
 
 impl Coordinator {
     /// Takes over from the previous lease holder, whose writes may still be on their way. After this, none of
@@ -25,14 +25,15 @@ impl Coordinator {
             let unsent = stack.ids().filter(|(_, id)| !entry.event_revisions.contains_key(&id.key()));
             exposed.extend(unsent.map(|(kind, id)| range_of(kind, id)));
             // The outcome of a removal depends on the claims of stacks that have not been registered yet.
-            if !stack.is_plain() || stack.record().needs_search || stack.followed_spec().is_some() {
+            let has_open_ranges = stack.followed_spec().is_some() || ranges::unproven(stack).next().is_some();
+            if !stack.is_plain() || stack.record().needs_search || has_open_ranges {
                 return false;
             }
             let schedule = schedule(stack, claims, self.bus.max_message_size());
             entry.notes = Notes::of(stack, &schedule);
             let mut outcome = Folded::of(&schedule, stack, &entry.status.conditions, &self.down);
-            let (since, now) = (self.clock.steady_since(), lazuli_runtime::now());
-            expiry::note(&mut outcome.status, stack, claims, &entry.status.conditions, since, now);
+            let (grace, now) = (self.clock.grace, lazuli_runtime::now());
+            expiry::note(&mut outcome.status, stack, claims, &entry.status.conditions, grace, now);
             let is_unchanged =
                 schedule.with_held_again(stack).is_empty() && outcome.is_told_by(&entry.summary);
             if is_unchanged {
@@ -50,6 +51,7 @@ impl Coordinator {
     async fn outdate_events(&mut self) -> anyhow::Result<()> {
         self.stacks.grant_again();
         for name in self.stacks.unsettled.names() {
+            self.check_new_ranges(&name).await?;
             let Some(stack) = self.stacks.get(&name).map(|entry| entry.tracked.read()) else { continue };
             let dispatch =
                 schedule(&stack, self.stacks.claims(), self.bus.max_message_size()).with_held_again(&stack);

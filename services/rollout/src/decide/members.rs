@@ -2,48 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use lazuli_api::{Time, shorten, v1::RolloutMember};
+use lazuli_api::{Time, rollout::State, shorten, v1::RolloutMember};
 
 /// How many members are stored in one record.
 pub(crate) const CHUNK: usize = 64;
 const MAX_MESSAGE_BYTES: usize = 600;
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    strum::Display,
-    strum::EnumString,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
-pub(crate) enum State {
-    Pending,
-    /// Its turn has come. This is stored before the stack is moved.
-    Due,
-    /// It has the revision, and is not Ready yet.
-    Moved,
-    /// It has been Ready, and is looked at again when its stage's soak ends.
-    Soaking,
-    Passed,
-    Failed,
-    /// It was paused, stopped or stalled at its turn, and has not been moved.
-    SetAside,
-    /// It has been deleted, or has left the template.
-    Gone,
-}
-
-impl State {
-    pub const OPEN: [Self; 4] = [Self::Pending, Self::Due, Self::Moved, Self::Soaking];
-
-    pub fn of(member: &RolloutMember) -> Self {
-        member.state.parse().unwrap_or(Self::Failed)
-    }
-}
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Members {

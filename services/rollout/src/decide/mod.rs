@@ -7,30 +7,10 @@ pub(crate) mod prepare;
 mod steer;
 mod view;
 
-use lazuli_api::v1;
+pub(crate) use lazuli_api::rollout::{Phase, State};
+use lazuli_api::{rollout::stacks, v1};
 
-pub(crate) use self::members::{CHUNK, Members, State};
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    strum::Display,
-    strum::EnumString,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
-pub(crate) enum Phase {
-    Running,
-    Paused,
-    /// It has stopped by itself, and waits for a person.
-    Halted,
-    Complete,
-    /// It has ended, and left stacks behind.
-    Incomplete,
-}
+pub(crate) use self::members::{CHUNK, Members};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Rollout {
@@ -40,9 +20,8 @@ pub(crate) struct Rollout {
 }
 
 impl Rollout {
-    /// A phase that a newer Lazuli has stored counts as halted.
     pub fn phase(&self) -> Phase {
-        self.head.phase.parse().unwrap_or(Phase::Halted)
+        self.head.phase()
     }
 
     fn set_phase(&mut self, phase: Phase, message: String) {
@@ -50,7 +29,7 @@ impl Rollout {
     }
 
     pub fn has_ended(&self) -> bool {
-        matches!(self.phase(), Phase::Complete | Phase::Incomplete)
+        self.phase().has_ended()
     }
 
     /// The first stage that is not done.
@@ -61,8 +40,4 @@ impl Rollout {
     fn policy(&self, stage: usize) -> v1::Stage {
         self.head.stages.get(stage).and_then(|stage| stage.policy.clone()).unwrap_or_default()
     }
-}
-
-fn stacks(count: usize) -> String {
-    if count == 1 { "1 stack".into() } else { format!("{count} stacks") }
 }

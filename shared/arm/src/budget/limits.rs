@@ -86,7 +86,7 @@ impl Charge {
             (&Method::DELETE, Target::Resource(id)) => Self::of_write(id, kind, WriteKind::Delete),
             (&Method::POST, Target::Below(id, _)) => Self::of_write(id, kind, WriteKind::Action),
             (_, Target::Resource(id)) => Self::of_read(id, kind),
-            (_, Target::Siblings(id)) => Self::of_list(id, kind),
+            (_, Target::Siblings(id) | Target::SubscriptionWide(id)) => Self::of_list(id, kind),
             (_, Target::Below(id, collection)) => {
                 let entry = id.child(collection, "any");
                 Self::of_list(&entry, Kind::of(&entry))

@@ -358,7 +358,7 @@ impl Machine {
         if let Some(action) = self.follow_by_reading(&observation.found, now) {
             return Decision::Continue(action);
         }
-        if let Some(decision) = self.stall_if_superseded() {
+        if let Some(decision) = self.stall_if_superseded(&observation.found) {
             return decision;
         }
         if let Some((id, owner)) = &observation.closed {

@@ -128,8 +128,11 @@ impl Machine {
         }
     }
 
-    pub(super) fn stall_if_superseded(&mut self) -> Option<Decision> {
+    pub(super) fn stall_if_superseded(&mut self, found: &Found) -> Option<Decision> {
         let message = self.status.superseded.as_ref()?.message.clone();
+        if found.resource.is_none() {
+            self.status.outputs.clear();
+        }
         self.status.set_agreement(Agreement::Different);
         Some(Decision::stall(Phase::Failed, Reason::Superseded, message))
     }

@@ -86,6 +86,13 @@ impl Earlier {
         self.by_item.insert(id.key(), held);
     }
 
+    /// Forgets the ranges of a network and of its subnets, so that they get new ones.
+    pub fn forget(&mut self, network: ItemKey) {
+        for key in self.subnets.remove(&network).into_iter().flatten().chain([network]) {
+            self.by_item.remove(&key);
+        }
+    }
+
     /// Gives an item the ranges that it has had, and returns the requests that are still open.
     fn restore(
         &self,

@@ -79,6 +79,11 @@ fn find<'a>(template: &'a StoredTemplate, number: u32, digest: &str) -> Option<&
 }
 
 impl Library {
+    /// Whether the record with this key is an address pool.
+    pub fn supplies_ranges(key: &str) -> bool {
+        key.starts_with(&pool_key(""))
+    }
+
     /// Takes in a record that has been stored, read or removed. One that is no longer valid is an error, and is left out.
     pub fn absorb(&mut self, Write { key, record }: Write) -> Result<(), String> {
         let old = self.records.remove(&key).unwrap_or_default();

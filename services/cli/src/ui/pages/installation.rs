@@ -6,7 +6,9 @@ use lazuli_api::{
 };
 use maud::{Markup, html};
 
-use super::{Page, Tone, ago, badge, bounded_table, rollout::tone, rollout_url, stack_link, table, text};
+use super::{
+    Page, Tone, ago, badge, bounded_table, rollout::phase_badge, rollout_url, stack_link, table, text,
+};
 use crate::{
     render::{stacks, text::brief},
     ui::{index::Rows, slow::Answer},
@@ -70,16 +72,16 @@ pub fn page(
 }
 
 fn template(name: &str, status: &DefinitionStatus, rollouts: Option<&[Rollout]>) -> Markup {
-    let phase = rollouts.into_iter().flatten().find(|it| it.template == name).map(|it| &it.phase);
+    let last = rollouts.into_iter().flatten().find(|it| it.template == name);
     let newest = status.revisions.last().map(|it| it.number);
     html! {
         tr {
             th.name scope="row" { @if rollouts.is_some() { a href=(rollout_url(name)) { (name) } } @else { (name) } }
-            td { @if let Some(phase) = phase { (badge(tone(phase), phase)) } }
+            td { @if let Some(last) = last { (phase_badge(last)) } }
             td.prose {
                 @for it in status.revisions.iter().rev().filter(|it| it.stacks > 0 || Some(it.number) == newest) {
                     div {
-                        "Revision " (it.number) ": " a href={ "/?template=" (name) "@" (it.number) } { (stacks(it.stacks)) }
+                        "Revision " (it.number) ": " a href={ (super::base()) "?template=" (name) "@" (it.number) } { (stacks(it.stacks)) }
                         @if it.number == status.default_revision { span.dim { ", and new ones" } }
                     }
                 }

@@ -14,7 +14,7 @@ use lazuli_api::{ALL_NAMESPACES, Time, digest};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::query::Query;
+use super::{guard::base, query::Query};
 use crate::render::text::{brief, clean};
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -64,6 +64,11 @@ fn badge(tone: Tone, words: &str) -> Markup {
 /// Somebody else's text, cut short and without the characters that would reorder what is around it.
 fn text(text: &str) -> String {
     cut(&clean(text), MAX_TEXT_BYTES)
+}
+
+/// Does the same as [`text`], and shows what stands between backticks as code.
+fn with_code(message: &str) -> Markup {
+    html! { @for (index, part) in text(message).split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
 }
 
 /// The start of a text that takes at most so many bytes once it is escaped.
@@ -116,11 +121,11 @@ fn segment(text: &str) -> String {
 }
 
 pub fn stack_url(namespace: &str, name: &str) -> String {
-    format!("/stacks/{}/{}", segment(namespace), segment(name))
+    format!("{}/stacks/{}/{}", base(), segment(namespace), segment(name))
 }
 
 pub fn rollout_url(template: &str) -> String {
-    format!("/rollouts/{}", segment(template))
+    format!("{}/rollouts/{}", base(), segment(template))
 }
 
 fn stack_link(namespace: &str, name: &str) -> Markup {
@@ -172,7 +177,7 @@ pub fn failure(message: &str, back: Option<&str>) -> Page {
         h1 { (title) }
         p.card id="failure" { (text(message)) }
         @if back.is_some() { p { "If it got no answer, it may still have taken effect. Look before you repeat it." } }
-        p { a href=(back.unwrap_or("/")) { @if back.is_some() { "Go back" } @else { "Show the stacks" } } }
+        p { a href=(back.unwrap_or(base())) { @if back.is_some() { "Go back" } @else { "Show the stacks" } } }
     };
     Page { title: title.into(), body, is_live: back.is_none() }
 }
@@ -185,14 +190,14 @@ pub fn frame(Page { title, body, is_live }: Page, Frame { scope, trouble, age }:
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (title) " · Lazuli" }
-                link rel="stylesheet" href="/console.css";
-                @if is_live { script type="module" src="/console.js" {} }
+                link rel="stylesheet" href={ (base()) "/console.css" };
+                @if is_live { script type="module" src={ (base()) "/console.js" } {} }
             }
             body {
                 header {
                     a.skip href="#main" { "Skip to the content" }
                     strong.brand { "Lazuli" }
-                    nav aria-label="Console" { a href="/" { "Stacks" } a href="/installation" { "Installation" } }
+                    nav aria-label="Console" { a.home href=(base()) { "Stacks" } a href={ (base()) "/installation" } { "Installation" } }
                     span.dim { @if *scope == ALL_NAMESPACES { "All namespaces" } @else { "Namespace " (scope) } }
                     span.dim id="age" data-seconds=(age.as_secs()) { "Data is " (brief(*age)) " old" }
                     p id="trouble" role="alert" {

@@ -2,16 +2,21 @@
 
 use lazuli_api::{
     Time, digest,
+    rollout::{Phase, State},
     v1::{ChangeGroup, Rollout, RolloutMember, RolloutReply, RolloutStage},
 };
 use maud::{Markup, html};
 
 use super::{
     Page, Tone, ago, badge, bounded_table, button, cut, feedback, fitting, more, pager, rollout_url,
-    stack::changes, stack_link, stack_url, text,
+    stack::changes, stack_link, stack_url, text, with_code,
 };
 use crate::{
-    render::{self, rollout::STATES, stacks},
+    render::{
+        self,
+        rollout::{STATES, words},
+        stacks,
+    },
     ui::{query::Query, slow::Answer},
 };
 
@@ -19,18 +24,27 @@ use crate::{
 pub const MEMBERS_PER_PAGE: usize = 500;
 const MAX_GROUPS: usize = 10;
 
-pub(super) fn tone(state: &str) -> Tone {
+fn tone(state: State) -> Tone {
     match state {
-        "Passed" | "Complete" => Tone::Good,
-        "Failed" | "Halted" => Tone::Bad,
-        "Due" | "Moved" | "Soaking" | "Running" => Tone::Busy,
-        "SetAside" | "Paused" | "Incomplete" => Tone::Held,
-        _ => Tone::Idle,
+        State::Passed => Tone::Good,
+        State::Failed => Tone::Bad,
+        State::Due | State::Moved | State::Soaking => Tone::Busy,
+        State::SetAside => Tone::Held,
+        State::Pending | State::Gone => Tone::Idle,
     }
 }
 
-fn words(state: &str) -> &str {
-    STATES.iter().find(|(name, _)| *name == state).map_or(state, |(_, words)| words)
+fn phase_tone(rollout: &Rollout) -> Tone {
+    match rollout.phase() {
+        Phase::Complete => Tone::Good,
+        Phase::Halted => Tone::Bad,
+        Phase::Running => Tone::Busy,
+        Phase::Paused | Phase::Incomplete => Tone::Held,
+    }
+}
+
+pub(super) fn phase_badge(rollout: &Rollout) -> Markup {
+    badge(phase_tone(rollout), &rollout.phase)
 }
 
 /// `members` are those of this page.
@@ -46,12 +60,12 @@ pub fn page(
     let body = html! {
         div.heading {
             h1 { (text(&title)) }
-            @if let Some(last) = last { (badge(tone(&last.phase), &last.phase)) (actions(last)) }
+            @if let Some(last) = last { (phase_badge(last)) (actions(last)) }
         }
         (feedback(query))
         @if let Some(last) = last {
-            p.card.(tone(&last.phase).class()) id="message" {
-                (text(&last.message)) br; span.dim { "Started " (ago(last.start_time, now)) ". Last request by " (text(&last.actor)) "." }
+            p.card.(phase_tone(last).class()) id="message" {
+                (with_code(&last.message)) br; span.dim { "Started " (ago(last.start_time, now)) ". Last request by " (text(&last.actor)) "." }
             }
             section id="stages" {
                 h2 { "Stages" }
@@ -90,21 +104,21 @@ pub fn page(
 /// A line about a roll-out, for the list of stacks.
 pub(super) fn banner(rollout: &Rollout) -> Markup {
     html! {
-        p.card.(tone(&rollout.phase).class()) id={ "rollout:" (rollout.template) } {
-            a href=(rollout_url(&rollout.template)) { (render::rollout::title(rollout)) } " " (badge(tone(&rollout.phase), &rollout.phase))
-            " " span.dim { (cut(&text(&rollout.message), 120)) }
+        p.card.(phase_tone(rollout).class()) id={ "rollout:" (rollout.template) } {
+            a href=(rollout_url(&rollout.template)) { (render::rollout::title(rollout)) } " " (phase_badge(rollout))
+            " " span.dim { (with_code(&cut(&rollout.message, 120))) }
         }
     }
 }
 
 /// Tells the state that a page showed from a later one, in which the same button would do more.
 pub fn fingerprint(rollout: &Rollout) -> String {
-    let failed: u32 = rollout.stages.iter().filter_map(|stage| stage.counts.get("Failed")).sum();
+    let failed: u32 = rollout.stages.iter().map(|stage| stage.count(State::Failed)).sum();
     digest(format!("{} {failed} {:?}", rollout.phase, rollout.request_time).as_bytes()).to_string()
 }
 
 fn actions(rollout: &Rollout) -> Markup {
-    let (url, phase) = (rollout_url(&rollout.template), rollout.phase.as_str());
+    let (url, phase) = (rollout_url(&rollout.template), rollout.phase());
     let current = rollout.stages.iter().find(|stage| !stage.is_done);
     let waiting =
         current.filter(|it| !it.is_approved).and_then(|it| it.policy.as_ref()).filter(|it| it.approval);
@@ -121,32 +135,36 @@ fn actions(rollout: &Rollout) -> Markup {
             &html! {},
         )
     };
-    let has_left_any = rollout.members.iter().any(|it| ["Failed", "SetAside"].contains(&it.state.as_str()));
+    let has_left_any =
+        rollout.members.iter().any(|it| matches!(State::of(it), State::Failed | State::SetAside));
     html! {
         div.actions id="actions" {
             @if let Some(stage) = waiting { (act("approve", &format!("Approve {}", stage.name))) }
-            @if phase == "Running" { (act("pause", "Pause")) }
-            @if phase == "Paused" { (act("resume", "Resume")) }
-            @if has_left_any || phase == "Halted" { (act("retry", "Retry")) }
-            @if phase == "Halted" { (act("resume", "Resume without the failed stacks")) }
+            @if phase == Phase::Running { (act("pause", "Pause")) }
+            @if phase == Phase::Paused { (act("resume", "Resume")) }
+            @if has_left_any || phase == Phase::Halted { (act("retry", "Retry")) }
+            @if phase == Phase::Halted { (act("resume", "Resume without the failed stacks")) }
         }
     }
 }
 
 fn stage<'a>(stage: &RolloutStage, members: impl Iterator<Item = &'a RolloutMember>) -> Markup {
     let [name, count, rules] = render::rollout::policy(stage);
+    let has_failures = stage.count(State::Failed) > 0;
     html! {
-        li.card.bad[stage.counts.contains_key("Failed")].good[stage.is_done && !stage.counts.contains_key("Failed")] {
+        li.card.bad[has_failures].good[stage.is_done && !has_failures] {
             div.heading {
                 h3 { (name) }
                 @for (state, words) in STATES {
-                    @if let Some(count) = stage.counts.get(state) { (badge(tone(state), &format!("{count} {words}"))) }
+                    @if stage.count(state) > 0 { (badge(tone(state), &format!("{} {words}", stage.count(state)))) }
                 }
             }
             p.dim { (count) ": " (rules) }
             div.cells {
                 @for it in members {
-                    a.(tone(&it.state).class()) href=(stack_url(&it.namespace, &it.name)) title={ (it.name) ": " (words(&it.state)) } { (tone(&it.state).sign()) }
+                    @let (tone, label) = (tone(State::of(it)), format!("{}: {}", it.name, words(State::of(it))));
+                    // The table below lists those that need attention, so the keyboard skips these hundreds.
+                    a.(tone.class()) href=(stack_url(&it.namespace, &it.name)) title=(label) aria-label=(label) tabindex="-1" { (tone.sign()) }
                 }
             }
         }
@@ -160,7 +178,7 @@ fn awaited(members: &[RolloutMember], now: Time) -> Markup {
             (bounded_table(&["Stack", "State", "Since", "Message"], members.iter().map(|it| html! {
                     tr id={ "member:" (it.uid) } {
                         th.name scope="row" { (stack_link(&it.namespace, &it.name)) }
-                        td { (badge(tone(&it.state), words(&it.state))) }
+                        td { (badge(tone(State::of(it)), words(State::of(it)))) }
                         td.short.dim { (ago(it.time, now)) }
                         td.prose { (text(&it.message)) }
                     }

@@ -126,7 +126,7 @@ fn facts(Shown { stack, spec, trace_url, .. }: &Shown, now: Time) -> Markup {
             }
             @if !expiry.is_empty() { (fact("Expires", html! { (expiry) })) }
             @if !labels.is_empty() {
-                (fact("Labels", html! { @for label in &labels { a href={ "/" (Query::default().with("label", label)) } { (text(label)) } " " } }))
+                (fact("Labels", html! { @for label in &labels { a href={ (super::base()) (Query::default().with("label", label)) } { (text(label)) } " " } }))
             }
             @if let Some(id) = status.map(|it| segment(&it.trace_id)).filter(|id| !id.is_empty()) {
                 (fact("Trace", html! { a href=(trace_url.replace("{id}", &id)) rel="noreferrer" { (id.get(..12).unwrap_or(&id)) } }))

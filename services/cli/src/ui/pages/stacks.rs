@@ -71,13 +71,13 @@ pub fn page(rows: &Rows, rollouts: &[Rollout], query: &Query, now: Time) -> Page
             }
         } @else {
             (counts(&chosen, state, query))
-            @for it in rollouts.iter().filter(|it| it.phase != "Complete").take(MAX_CAUSES) { (rollout::banner(it)) }
+            @for it in rollouts.iter().filter(|it| it.phase() != lazuli_api::rollout::Phase::Complete).take(MAX_CAUSES) { (rollout::banner(it)) }
             (causes(&listed, query))
             (filters(rows, query))
             @if let Some(Err(why)) = &selector { p.card id="mistake" { "The labels cannot be read: " (text(why)) } }
             section id="list" aria-labelledby="listed" {
                 h2 id="listed" { (stacks(listed.len() as u32)) }
-                @if listed.is_empty() { p { "None matches. " a href="/" { "Clear the filters" } } } @else {
+                @if listed.is_empty() { p { "None matches. " a href=(super::base()) { "Clear the filters" } } } @else {
                     (table(&["Stack", "State", "Items", "Template", "Message"], &html! {
                         @for shown in listed.iter().skip((query.page() - 1) * PER_PAGE).take(PER_PAGE) { (row(shown, now)) }
                     }))
@@ -139,14 +139,14 @@ fn filters(rows: &Rows, query: &Query) -> Markup {
         }
     };
     html! {
-        form.filters id="filters" role="search" action="/" {
+        form.filters id="filters" role="search" action=(super::base()) {
             (field("Search", "q", "A name or a message", None))
             (field("Namespace", "namespace", "Any", Some(namespaces)))
             (field("Labels", "label", "ring=canary", None))
             (field("Template", "template", "Any", Some(templates)))
             input type="hidden" name="state" value=(query.get("state"));
             button { "Filter" }
-            a href="/" { "Clear" }
+            a href=(super::base()) { "Clear" }
         }
     }
 }

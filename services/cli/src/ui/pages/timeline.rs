@@ -105,6 +105,7 @@ pub fn section(stack: &Stack, graph: &Graph, now: Time) -> Markup {
                             span.dim { (cut(&text(it.what.split(':').next().unwrap_or_default()), MAX_LABEL_BYTES)) ", " (took(it.end - it.start)) }
                         }
                     }
+                    li.axis.dim aria-hidden="true" { span {} div { span { "0" } span { (took(length / 2)) } span { (took(length)) } } }
                 }
             }
         }

@@ -12,7 +12,7 @@ use lazuli_api::{
     v1::{ReconcileEvent, Rules},
 };
 
-use super::{StackName, Tracked};
+use super::{StackName, Tracked, ranges::Withheld};
 
 /// The holder and the users of each ARM id.
 ///
@@ -28,6 +28,8 @@ pub(crate) struct Claims {
     /// The ids in or on which each stack has built something. Only stacks that use an id in common with
     /// another namespace are listed.
     built_on: HashMap<Arc<StackName>, HashSet<ItemKey>>,
+    /// The stacks whose new networks may not use their ranges yet.
+    pub withheld: HashMap<StackName, Withheld>,
 }
 
 #[derive(Clone, Debug)]
@@ -174,6 +176,7 @@ impl Claims {
             users,
             used_by: HashMap::from([(Arc::new(stack.name()), before)]),
             built_on,
+            withheld: HashMap::new(),
         }
     }
 

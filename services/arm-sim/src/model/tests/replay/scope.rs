@@ -32,7 +32,7 @@ pub fn skip(cloud: &Cloud, exchange: &Exchange, route: &Route) -> Option<Skip> {
         Route::Resource(id) | Route::Tags(id) => id.kind != Kind::Foreign,
         Route::Action(id, action) => id.kind.is_aks() && ACTIONS.contains(&action.to_lowercase().as_str()),
         Route::List(listing) => listing.kind != Kind::Foreign,
-        Route::Skus | Route::TenantRoles(_) => false,
+        Route::Skus | Route::Subscriptions | Route::TenantRoles(_) => false,
         Route::Providers | Route::Provider(_) | Route::Register(_) => false,
         Route::KubernetesVersions | Route::UpgradeProfile(_) | Route::Permissions => true,
         Route::OperationStatus(_) | Route::OperationResult(_) => true,

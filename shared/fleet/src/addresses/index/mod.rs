@@ -1,14 +1,17 @@
 //! Which ranges are taken, across all stacks. It is derived from their records, and from those of retired ranges.
 
+mod report;
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
+    time::Duration,
 };
 
 use ipnet::IpNet;
 use lazuli_api::{
     ArmId, ErrorCode, Family, ItemKey, Kind, Time, kinds,
-    v1::{DefinitionStatus, Error, PrefixUse, Problem, RetiredRange},
+    v1::{Error, Problem, RetiredRange},
 };
 use parking_lot::Mutex;
 
@@ -21,6 +24,8 @@ use super::{
 /// How many freed ranges are remembered, so that they are given again last.
 const MAX_FREED: usize = 4096;
 const MAX_LISTED: usize = 100;
+/// For how long a list may still show a network that has been deleted.
+const MAX_LIST_LAG: Duration = Duration::from_mins(5);
 
 type Ranges = BTreeMap<IpNet, BTreeSet<Holder>>;
 
@@ -83,6 +88,11 @@ impl Addresses {
     /// The pools, by name.
     pub fn pools(&self) -> &BTreeMap<String, AddressPool> {
         &self.pools
+    }
+
+    /// Whether there is any pool.
+    pub fn has_supply(&self) -> bool {
+        !self.pools.is_empty()
     }
 
     /// A copy of the pools, in which nothing is taken.
@@ -177,6 +187,55 @@ impl Addresses {
         })
     }
 
+    /// The record to store for a network that Azure shows with one of our marks, if its ranges could otherwise be given
+    /// to another. That is so only when the store has been lost, or is an old copy.
+    pub fn sighting(&self, mut seen: RetiredRange, now: Time) -> Option<RetiredRange> {
+        let network = seen.network.parse::<ArmId>().ok()?.key();
+        let is_in_a_pool = |range: &IpNet| {
+            self.pools.values().any(|pool| pool.contains(range) && pool.is_open_to(namespace_of(&seen.stack)))
+        };
+        let is_known = |range: &IpNet| {
+            let mut holders = self.ranges.get(range).into_iter().flatten().filter(|it| it.network == network);
+            holders.any(|holder| match holder.hold {
+                Hold::Allocated | Hold::Stated => !self.is_contested(network, *range),
+                Hold::Kept => true,
+                Hold::Freed => self
+                    .retired
+                    .get(&network)
+                    .and_then(|it| it.time)
+                    .is_some_and(|at| now < Time::from(at) + MAX_LIST_LAG),
+            })
+        };
+        let ranges: Vec<IpNet> = parse(&seen.ranges).filter(is_in_a_pool).take(MAX_LISTED).collect();
+        if ranges.iter().all(is_known) {
+            return None;
+        }
+        (seen.ranges, seen.time) =
+            (ranges.iter().map(IpNet::to_string).collect(), Some(now.exact_timestamp()));
+        Some(seen)
+    }
+
+    /// Whether a pool holds any part of this range for another network.
+    fn is_contested(&self, network: ItemKey, range: IpNet) -> bool {
+        let mut pools = self.pools.values().filter(|pool| pool.contains(&range));
+        pools.any(|pool| {
+            overlapping(&self.ranges, range).any(|(held, holders)| {
+                let mut given = holders.iter().take_while(|it| it.hold <= Hold::Kept);
+                given.any(|holder| holder.network != network && self.takes(holder, held, pool))
+            })
+        })
+    }
+
+    /// Whether a network that Azure has not shown must get another range than one of these, since another network has it.
+    pub fn must_yield(&self, network: ItemKey, ranges: &[String]) -> bool {
+        let holds = |range: &IpNet, hold| {
+            self.ranges.get(range).into_iter().flatten().any(|it| it.network == network && it.hold == hold)
+        };
+        parse(ranges).any(|it| {
+            holds(&it, Hold::Allocated) && !holds(&it, Hold::Kept) && self.is_contested(network, it)
+        })
+    }
+
     /// Adds, replaces or removes the retired ranges of a network.
     pub fn set_retired(&mut self, network: ItemKey, retired: Option<RetiredRange>) {
         let old = self.retired.remove(&network);
@@ -268,104 +327,6 @@ impl Addresses {
             .or_else(|| around_freed.find_map(|within| search(within).run(None, taken)))
             .or_else(|| prefixes().find_map(|prefix| search(prefix).run(None, taken)))
             .ok_or_else(|| self.why_full(pool, family, length))
-    }
-
-    fn why_full(&self, pool: &AddressPool, family: Family, length: u8) -> String {
-        let numbers = |prefix: &IpNet| {
-            let (taken, PrefixUse { used, largest_free, .. }) = self.prefix_use(pool, *prefix);
-            let free = if largest_free.is_empty() {
-                "none is free".into()
-            } else {
-                format!("the largest free one is {largest_free}")
-            };
-            format!("{prefix} is {}% full, with {taken} ranges taken or excluded, and {free}", used / 100)
-        };
-        let all: Vec<String> =
-            pool.prefixes.iter().filter(|it| Family::of(it) == family).take(4).map(numbers).collect();
-        if all.is_empty() {
-            return format!("the address pool {} has no {family} prefix", pool.name);
-        }
-        format!("the address pool {} has no free /{length}: {}", pool.name, all.join("; "))
-    }
-
-    /// How many ranges of a prefix are taken or excluded, and how much of it that is.
-    fn prefix_use(&self, pool: &AddressPool, prefix: IpNet) -> (usize, PrefixUse) {
-        let held = overlapping(&self.ranges, prefix)
-            .filter(|(range, holders)| holders.iter().any(|it| self.takes(it, range, pool)));
-        let excluded = pool.exclude.iter().filter(|range| prefix.contains(*range));
-        let taken: BTreeMap<IpNet, ()> =
-            held.map(|(range, _)| range).chain(excluded).map(|range| (*range, ())).collect();
-        let share =
-            |range: &IpNet| 0.5_f64.powi(range.prefix_len().saturating_sub(prefix.prefix_len()).into());
-        let used: f64 = IpNet::aggregate(&taken.keys().copied().collect()).iter().map(share).sum();
-        // A range that nothing overlaps is free, and otherwise the largest free one is in one of its halves.
-        let (mut level, mut free) = (vec![prefix], None);
-        while free.is_none() && !level.is_empty() {
-            let first_in = |range: &IpNet| overlapping(&taken, *range).next().map(|(held, ())| *held);
-            free = level.iter().find(|range| first_in(range).is_none()).copied();
-            level.retain(|range| first_in(range).is_some_and(|held| !held.contains(range)));
-            level = level.iter().flat_map(|range| range.subnets(range.prefix_len() + 1)).flatten().collect();
-        }
-        let largest_free = free.map(|range| range.to_string()).unwrap_or_default();
-        (
-            taken.len(),
-            PrefixUse { prefix: prefix.to_string(), used: (used * 10_000.0).ceil() as u32, largest_free },
-        )
-    }
-
-    /// The stacks, as `namespace/name`, that have a range from this pool.
-    pub fn users_of<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = &'a str> {
-        let uses =
-            move |networks: &Networks| networks.0.iter().any(|network| network.pool.as_deref() == Some(pool));
-        self.stacks.iter().filter(move |(_, networks)| uses(networks)).map(|(stack, _)| &**stack)
-    }
-
-    /// How full a pool is. For a `namespace`, it says nothing of other namespaces' stacks.
-    pub fn describe(&self, pool: &AddressPool, namespace: Option<&str>) -> DefinitionStatus {
-        let is_seen = |stack: &str| namespace.is_none_or(|it| it == namespace_of(stack));
-        let is_kept = |it: &&RetiredRange| {
-            !it.is_free && is_seen(&it.stack) && parse(&it.ranges).any(|it| pool.contains(&it))
-        };
-        let mut kept: Vec<RetiredRange> = self.retired.values().filter(is_kept).cloned().collect();
-        kept.sort_by(|a, b| a.ranges.cmp(&b.ranges));
-        kept.truncate(MAX_LISTED);
-        DefinitionStatus {
-            stacks: self.users_of(&pool.name).filter(|stack| is_seen(stack)).count() as u32,
-            prefixes: pool.prefixes.iter().map(|prefix| self.prefix_use(pool, *prefix).1).collect(),
-            kept,
-            overlaps: self.overlaps(pool, namespace),
-            ..DefinitionStatus::default()
-        }
-    }
-
-    /// Describes the ranges that have been given to two networks, which only a lost store can cause.
-    pub fn all_overlaps(&self, namespace: Option<&str>) -> Vec<String> {
-        self.pools.values().flat_map(|pool| self.overlaps(pool, namespace)).collect()
-    }
-
-    fn overlaps(&self, pool: &AddressPool, namespace: Option<&str>) -> Vec<String> {
-        let inside = pool.prefixes.iter().flat_map(|prefix| overlapping(&self.ranges, *prefix));
-        let allocated = inside.flat_map(|(range, holders)| {
-            holders
-                .iter()
-                .take_while(|holder| holder.hold == Hold::Allocated)
-                .map(move |holder| (range, holder))
-        });
-        let (mut widest, mut found) = (None::<(&IpNet, &Holder)>, Vec::new());
-        for (range, holder) in allocated {
-            let Some((outer, other)) = widest.filter(|(outer, _)| outer.contains(range)) else {
-                widest = Some((range, holder));
-                continue;
-            };
-            let is_seen = namespace
-                .is_none_or(|it| [holder, other].iter().any(|holder| namespace_of(&holder.stack) == it));
-            let name =
-                |holder: &Holder| name_for(&holder.stack, namespace.unwrap_or(namespace_of(&holder.stack)));
-            if other.network != holder.network && is_seen && found.len() < MAX_LISTED {
-                found.push(format!("{range} of {} overlaps {outer} of {}", name(holder), name(other)));
-            }
-        }
-        found
     }
 
     /// Refuses the ranges of a stack that newly overlap one which a pool has given, or one which is peered with the same
