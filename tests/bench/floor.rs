@@ -1,14 +1,12 @@
-//! The least time that Azure allows, where each resource is written by itself. The durations are Azure's.
+//! The least time that Azure allows, in the best order that ARM allows. The durations are Azure's.
 
 /// The seconds that an operation takes, and the `Retry-After` of its first answer and of each poll.
 #[derive(Clone, Copy)]
 struct Operation(f64, Option<(f64, f64)>);
 
 const VNET_CREATE: Operation = Operation(10.0, Some((3.0, 10.0)));
-const SUBNET_CREATE: Operation = Operation(2.0, Some((3.0, 10.0)));
 const CLUSTER_CREATE: Operation = Operation(295.0, None);
 const CLUSTER_DELETE: Operation = Operation(191.0, None);
-const SUBNET_DELETE: Operation = Operation(2.0, Some((10.0, 10.0)));
 const VNET_DELETE: Operation = Operation(2.0, Some((10.0, 10.0)));
 const GROUP_DELETE: Operation = Operation(68.0, Some((15.0, 15.0)));
 
@@ -20,14 +18,15 @@ impl Operation {
     }
 }
 
-/// The least seconds in which the example can be created. The group is made at once, and the pools with their
-/// cluster. The zone and its link take 120 s, but run in parallel with the rest.
+/// The least seconds in which the example can be created. The group is made at once, the subnet with its
+/// vnet, and the pools with their cluster. The zone and its link take 120 s, but run in parallel with the rest.
 pub fn example_creation() -> f64 {
-    [VNET_CREATE, SUBNET_CREATE, CLUSTER_CREATE].map(Operation::seen_after).iter().sum()
+    [VNET_CREATE, CLUSTER_CREATE].map(Operation::seen_after).iter().sum()
 }
 
+/// The same for its deletion, if the group is deleted only once it is empty.
 pub fn example_deletion() -> f64 {
-    [CLUSTER_DELETE, SUBNET_DELETE, VNET_DELETE, GROUP_DELETE].map(Operation::seen_after).iter().sum()
+    [CLUSTER_DELETE, VNET_DELETE, GROUP_DELETE].map(Operation::seen_after).iter().sum()
 }
 
 /// The seconds that a full token bucket needs to admit this many writes.

@@ -5,6 +5,7 @@
 mod console;
 mod floods;
 mod floor;
+mod growth;
 mod listing;
 mod paced;
 mod publisher;
@@ -33,9 +34,9 @@ struct Arguments {
     /// Each figure is the median of this many runs
     #[arg(long, default_value = "3", value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
-    /// The larger size of `fleet` and `rollout-scale`, whose smaller is a tenth of it, and the size of `console`
-    #[arg(long, default_value = "10000", value_parser = clap::value_parser!(u16).range(1000..))]
-    stacks: u16,
+    /// The larger size of `fleet` and `rollout-scale`, whose smaller is a tenth of it, and the size of `console` and `churn`
+    #[arg(long, default_value = "10000", value_parser = clap::value_parser!(u32).range(1000..))]
+    stacks: u32,
     /// Where to write the figures of every run
     #[arg(long, default_value = concat!(env!("CARGO_TARGET_TMPDIR"), "/bench.json"))]
     json: PathBuf,
@@ -51,9 +52,15 @@ enum Workload {
     Nics100,
     #[value(name = "nics-500")]
     Nics500,
+    Children,
+    NewGroup,
     SharedZone,
     Latency,
     Settled,
+    SettledFleet,
+    Verbs,
+    Spokes,
+    Churn,
     Fleet,
     ColdStart,
     Durable,
@@ -74,6 +81,12 @@ impl Workload {
             Self::Example => paced::example().await,
             Self::Nics100 => paced::nics_100().await,
             Self::Nics500 => paced::nics_500().await,
+            Self::Children => paced::children().await,
+            Self::NewGroup => paced::new_group().await,
+            Self::SettledFleet => growth::settled_fleet().await,
+            Self::Verbs => growth::verbs().await,
+            Self::Spokes => growth::spokes().await,
+            Self::Churn => growth::churn(stacks).await,
             Self::SharedZone => paced::shared_zone().await,
             Self::Latency => responsive::latency().await,
             Self::Settled => responsive::settled().await,
@@ -120,7 +133,7 @@ async fn main() {
     println!("{}", report::HEADER);
     for workload in workloads {
         let name = workload.to_possible_value().unwrap();
-        for row in Row::medians(name.get_name(), &workload.repeat(runs, stacks.into()).await) {
+        for row in Row::medians(name.get_name(), &workload.repeat(runs, stacks as usize).await) {
             println!("{row}");
             rows.push(row);
         }

@@ -14,8 +14,6 @@ use crate::{
     usage::Usage,
 };
 
-const EXAMPLE_SCALE: f64 = 0.1;
-
 fn against(what: &str, seconds: f64, floor: f64) -> [Figure; 2] {
     [
         figure(format!("Seconds {what} (floor {floor:.1})"), seconds),
@@ -34,19 +32,21 @@ pub fn arm_calls(log: &Log) -> f64 {
 }
 
 pub async fn example() -> Vec<Figure> {
-    let system = System::with_time_scale(&SERVICES, &EXAMPLE_SCALE.to_string()).await;
+    // Lazuli polls by how long operations really take, so the time is not scaled.
+    let system = System::on(Setup::simulating(&[]), &SERVICES).await;
     let creation = converge(&system, &[shop()], 1).await;
+    let calls = figure("ARM calls until Ready", arm_calls(&system.azure.log().await)).at_most(95.0);
     let deletion = destroy(&system, "shop").await;
     system.azure.assert_empty().await;
     system.finish().await;
-    let creation = against("to Ready", creation, floor::example_creation() * EXAMPLE_SCALE);
-    let deletion = against("to delete", deletion, floor::example_deletion() * EXAMPLE_SCALE);
-    creation.into_iter().chain(deletion).collect()
+    let creation = against("to Ready", creation, floor::example_creation());
+    let deletion = against("to delete", deletion, floor::example_deletion());
+    creation.into_iter().chain([calls]).chain(deletion).collect()
 }
 
 pub async fn nics_100() -> Vec<Figure> {
-    // The vnet, the subnet and the NICs follow each other, and take one second each.
-    const FLOOR: f64 = 3.0;
+    // The vnet with its subnet takes one second, and so do the NICs.
+    const FLOOR: f64 = 2.0;
     let system = System::on(Setup::simulating(&["--operation-time", "1s"]), &SERVICES).await;
     let seconds = converge(&system, &[nics("shop", 100)], 1).await;
     assert_eq!(system.azure.resource_count().await, 103);
@@ -56,6 +56,59 @@ pub async fn nics_100() -> Vec<Figure> {
         figure(format!("Seconds to Ready (floor {FLOOR})"), seconds).at_most(FLOOR + 1.0),
         figure("ARM calls", calls),
     ]
+}
+
+/// Creates and deletes a vnet with eight subnets, and a zone with 50 records.
+pub async fn children() -> Vec<Figure> {
+    let system = System::on(Setup::simulating(&["--operation-time", "1s"]), &SERVICES).await;
+    let subnets: Value = (0..8)
+        .map(|n| json!({"name": format!("s{n}"), "addressPrefix": format!("10.20.{n}.0/24")}))
+        .collect();
+    let vnets = json!({"virtualNetworks": [{"name": "main", "addressPrefixes": ["10.20.0.0/16"], "subnets": subnets}]});
+    let mut figures = Vec::new();
+    for (what, spec) in [("vnet", vnets), ("zone", json!({"privateDnsZones": [zone(50)]}))] {
+        let writes = async |method: &str| {
+            system
+                .azure
+                .log()
+                .await
+                .writes()
+                .iter()
+                .filter(|it| it.method == method && it.path.contains("/providers/"))
+                .count() as f64
+        };
+        system.azure.clear_log().await;
+        figures.push(figure(
+            format!("Seconds to create the {what}"),
+            converge(&system, &[stack("shop", spec)], 1).await,
+        ));
+        figures.push(figure("Its PUTs", writes("PUT").await));
+        figures.push(figure("Seconds to delete it, and then its group", destroy(&system, "shop").await));
+        figures.push(figure("Its DELETEs", writes("DELETE").await).at_most(1.0));
+    }
+    system.finish().await;
+    figures
+}
+
+fn zone(records: usize) -> Value {
+    let records: Value = (0..records)
+        .map(|n| json!({"name": format!("r{n}"), "type": "A", "values": ["10.20.1.4"]}))
+        .collect();
+    json!({"name": "shop.internal", "records": records})
+}
+
+pub async fn new_group() -> Vec<Figure> {
+    let system = System::on(
+        Setup::simulating(&["--time-scale", "0.1", "--vary", "1", "--latency", "50ms"]),
+        &SERVICES,
+    )
+    .await;
+    let mut manifest = nics("shop", 100);
+    manifest["spec"]["privateDnsZones"] = json!([zone(50)]);
+    converge(&system, &[manifest], 1).await;
+    let calls = arm_calls(&system.azure.log().await);
+    system.finish().await;
+    vec![figure("ARM calls an item", calls / 154.0).at_most(1.2)]
 }
 
 pub async fn nics_500() -> Vec<Figure> {

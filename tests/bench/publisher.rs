@@ -62,8 +62,13 @@ pub async fn converge(system: &System, manifests: &[Value], generation: u32) -> 
 
 /// Deletes a stack, and gives the seconds until it has gone.
 pub async fn destroy(system: &System, name: &str) -> f64 {
-    time(system, "delete", vec![(name.into(), json!({"name": name}).to_string())], |event| event.deleted)
-        .await
+    remove(system, &[json!({"name": name})]).await
+}
+
+/// Sends these requests to delete, and gives the seconds until all their stacks have gone.
+pub async fn remove(system: &System, requests: &[Value]) -> f64 {
+    let requests = requests.iter().map(|it| (text(&it["name"]).to_owned(), it.to_string()));
+    time(system, "delete", requests.collect(), |event| event.deleted).await
 }
 
 async fn time(

@@ -14,7 +14,7 @@ use crate::{
     usage::Usage,
 };
 
-const INSTANT: Setup = Setup::simulating(&["--time-scale", "0"]);
+pub const INSTANT: Setup = Setup::simulating(&["--time-scale", "0"]);
 const SUBSCRIPTIONS: usize = 100;
 const ITEMS_A_STACK: usize = 10;
 

@@ -18,8 +18,14 @@ pub struct Azure {
 
 impl Azure {
     pub fn new(seed: u64, scale: f64) -> Self {
-        let settings =
-            Settings { scale: TimeScale(scale), operation_time: None, throttle: true, seed, token_key: seed };
+        let settings = Settings {
+            scale: TimeScale(scale),
+            operation_time: None,
+            vary: None,
+            throttle: true,
+            seed,
+            token_key: seed,
+        };
         Self { cloud: Cloud::new(&settings), tokens: BTreeMap::new() }
     }
 

@@ -68,8 +68,8 @@ fn a_thousand_settled_items_get_no_write_and_spread_reads_through_restarts() {
         }
         let calls = calls_since(world, settled);
         assert!(calls.iter().all(|call| call.method == "GET" && call.status == Some(200)));
-        // In each period, each of the 40 stacks needs four lists or reads, and a read of its subnet's parent.
-        assert!((2 * 40 * 4..=3 * 40 * 6).contains(&calls.len()), "{} reads", calls.len());
+        // In each period, one list shows all groups, one all vnets with their subnets, and nine pages all NICs.
+        assert!((2 * 11..=3 * 11).contains(&calls.len()), "{} reads", calls.len());
         let is_burst = |run: &[Call]| run[20].at.since(run[0].at) < Duration::from_secs(10);
         assert!(!calls.windows(21).any(is_burst));
         Some(())

@@ -126,7 +126,7 @@ async fn a_private_cluster_goes_before_its_zone_and_a_record_that_it_leaves_is_n
     let last = system.destroy("shop").await;
     assert!(last["left"].to_string().contains("A/shop-api"), "{last}");
     let log = azure.log().await;
-    for needed in [link, subnet("nodes")] {
+    for needed in [link, vnet("main")] {
         log.assert_order(("DELETE", &cluster()), ("DELETE", &needed));
     }
     system.converge(&manifest).await;

@@ -49,13 +49,13 @@ async fn reconcile_retries_without_waiting_for_the_backoff() {
     system.apply(&with_nics(&["bad"])).await;
 
     // The backoff doubles and soon lasts minutes, which is longer than the harness waits for the next try.
-    let mut next_try = json!(null);
+    let mut error = json!(null);
     for _ in 0..8 {
         let is_new = |stack: &Stack| {
-            let time = &stack.item(BAD)["nextTryTime"];
-            stack.phase(BAD) == "Failed" && time.is_string() && *time != next_try
+            let item = stack.item(BAD);
+            stack.phase(BAD) == "Failed" && item["nextTryTime"].is_string() && item["lastError"] != error
         };
-        next_try = system.until("shop", "another failure", is_new).await.item(BAD)["nextTryTime"].clone();
+        error = system.until("shop", "another failure", is_new).await.item(BAD)["lastError"].clone();
         system.reconcile("shop").await;
     }
     system.azure.until("nine tries", |log| log.writes_to(&nic("bad")).len() >= 9).await;
@@ -165,7 +165,8 @@ async fn failed_deletes_show_in_their_own_conditions_while_the_rest_goes() {
     let stack = system.until("shop", "three failed deletions", is_stuck).await;
     assert_eq!(stack.condition("PrivateDNSLinkReady")["reason"], "Deleted");
     assert!(system.azure.find(&nic("bastion")).await.is_null());
-    assert_eq!(system.azure.log().await.writes_to(&subnet("nodes")), ["PUT"]);
+    let log = system.azure.log().await;
+    assert_eq!([log.writes_to(&vnet("main")), log.writes_to(&subnet("nodes"))].concat(), ["PUT"]);
 
     system.azure.clear_faults().await;
     system.retry_until_gone("shop").await;

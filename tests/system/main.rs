@@ -9,6 +9,7 @@ mod api;
 mod arm_faults;
 mod azure_events;
 mod chaos;
+mod children;
 mod cluster;
 mod cluster_features;
 mod cluster_fields;

@@ -217,7 +217,7 @@ async fn drift_after_a_mere_restart_is_still_repaired() {
     system.azure.edit(&subnet("nodes"), json!({"addressPrefix": "10.20.8.0/22"})).await;
     system.run(&[NETWORK]).await;
     system.reconcile("shop").await;
-    system.azure.until("the repair", |log| log.writes_to(&subnet("nodes")).len() == 2).await;
+    system.azure.until("the repair", |log| log.writes_to(&subnet("nodes")) == ["PUT"]).await;
     system.ready("shop").await;
 
     for program in PROGRAMS {
@@ -270,6 +270,12 @@ async fn an_old_deletion_spares_the_subnet_of_a_later_stack_of_another_name() {
     let mut system = System::with(&[COORDINATOR, NETWORK]).await;
     let spec = json!({"virtualNetworks": networks()});
     system.converge(&stack("shop", spec.clone())).await;
+    // After the vnet's deletion has failed once, its subnet is deleted by itself.
+    let effect = json!({"kind": "error", "status": 400, "code": "InUseSubnetCannotBeDeleted"});
+    system
+        .azure
+        .fault(json!({"method": "DELETE", "type": "virtualNetworks", "count": 1, "effect": effect}))
+        .await;
     system.azure.refuse("DELETE", "subnets", "nodes", 503, "ServiceUnavailable").await;
     system.delete("shop").await;
     system.azure.until("the refusal", |log| log.writes_to(&subnet("nodes")).contains(&"DELETE")).await;

@@ -14,6 +14,10 @@ pub struct Config {
     /// A fixed time that replaces the recorded duration and `Retry-After` of every operation. When it is set,
     /// creating a NIC starts an operation too.
     pub operation_time: Option<Duration>,
+    /// With this seed, durations vary from one operation to the next as the recorded ones do.
+    pub vary: Option<u64>,
+    /// How long each call takes, except those of the control API. The time scale does not change it.
+    pub latency: Duration,
     /// The file that keeps resources, operations, tokens and the CA between runs.
     pub state_file: Option<PathBuf>,
     /// The file to which the CA certificate is written before the first connection is accepted.
@@ -28,6 +32,8 @@ impl Default for Config {
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             time_scale: 1.0,
             operation_time: None,
+            vary: None,
+            latency: Duration::ZERO,
             state_file: None,
             ca_out: None,
             throttle: true,

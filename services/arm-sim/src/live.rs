@@ -8,15 +8,17 @@ use crate::model::{Cloud, Millis, Reply, Request};
 
 pub struct LiveCloud {
     cloud: Mutex<Cloud>,
+    /// How long each call takes.
+    pub latency: Duration,
     started: Instant,
     /// The wall clock is read once, so that the model's time never runs backwards.
     started_since_epoch: Duration,
 }
 
 impl LiveCloud {
-    pub fn new(cloud: Cloud) -> Self {
+    pub fn new(cloud: Cloud, latency: Duration) -> Self {
         let started_since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        Self { cloud: Mutex::new(cloud), started: Instant::now(), started_since_epoch }
+        Self { cloud: Mutex::new(cloud), latency, started: Instant::now(), started_since_epoch }
     }
 
     pub fn handle(&self, request: &Request) -> Reply {

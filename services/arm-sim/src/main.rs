@@ -34,6 +34,13 @@ struct Args {
     #[arg(long, env = "LAZULI_SIM_OPERATION_TIME", value_name = "DURATION")]
     #[arg(value_parser = humantime::parse_duration)]
     operation_time: Option<Duration>,
+    /// Let durations vary from one operation to the next as Azure's do, drawn from this seed
+    #[arg(long, env = "LAZULI_SIM_VARY", value_name = "SEED")]
+    vary: Option<u64>,
+    /// Make each call take this long, such as 100ms
+    #[arg(long, env = "LAZULI_SIM_LATENCY", value_name = "DURATION", default_value = "0s")]
+    #[arg(value_parser = humantime::parse_duration)]
+    latency: Duration,
     /// Keep resources, operations, tokens and the CA in this file between runs
     #[arg(long, env = "LAZULI_SIM_STATE", value_name = "FILE")]
     state: Option<PathBuf>,
@@ -67,8 +74,9 @@ async fn main() -> ExitCode {
 async fn run(args: Args) -> Result<(), Box<dyn StdError>> {
     // The signal handler is registered first, because whoever reads the line below may signal at once.
     let interrupted = stop_signal()?;
-    let Args { listen, ca_out, time_scale, operation_time, state: state_file, throttle } = args;
-    let config = Config { listen, time_scale, operation_time, state_file, ca_out, throttle };
+    let Args { listen, ca_out, time_scale, operation_time, vary, latency, state: state_file, throttle } =
+        args;
+    let config = Config { listen, time_scale, operation_time, vary, latency, state_file, ca_out, throttle };
     let simulator = Simulator::start(config).await?;
     writeln!(io::stdout(), "listening on {}", simulator.endpoint())?;
     interrupted.await;

@@ -60,7 +60,15 @@ async fn answer(
     cloud: &LiveCloud,
 ) -> io::Result<hyper::Response<Full<Bytes>>> {
     let reply = match from_hyper(request).await {
-        Ok(request) => cloud.handle(&request),
+        Ok(request) if cloud.latency.is_zero() || request.path.starts_with("/_sim/") => {
+            cloud.handle(&request)
+        }
+        Ok(request) => {
+            tokio::time::sleep(cloud.latency / 2).await;
+            let reply = cloud.handle(&request);
+            tokio::time::sleep(cloud.latency / 2).await;
+            reply
+        }
         Err(error) => Reply::Send(error.into()),
     };
     match reply {

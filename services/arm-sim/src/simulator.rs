@@ -38,6 +38,7 @@ impl Simulator {
         let mut cloud = Cloud::new(&Settings {
             scale: TimeScale(config.time_scale),
             operation_time: config.operation_time,
+            vary: config.vary,
             throttle: config.throttle,
             seed: fastrand::u64(..),
             token_key: header.token_key,
@@ -45,7 +46,7 @@ impl Simulator {
         if config.state_file.is_some() {
             cloud.restore(records);
         }
-        let cloud = Arc::new(LiveCloud::new(cloud));
+        let cloud = Arc::new(LiveCloud::new(cloud, config.latency));
 
         let tls = header.authority.acceptor(address.ip())?;
         let ca_pem = header.authority.certificate_pem.clone();

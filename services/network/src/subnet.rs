@@ -108,7 +108,11 @@ impl Handler for Subnets {
     }
 }
 
-fn declare(item: &DesiredItem, found: &Found, subnet: &v1::Subnet) -> Result<Declaration, Failure> {
+pub(crate) fn declare(
+    item: &DesiredItem,
+    found: &Found,
+    subnet: &v1::Subnet,
+) -> Result<Declaration, Failure> {
     let live = found.resource.as_ref().map_or(&Value::Null, |live| &live["properties"]);
     let resource =
         |id: &str| reference(id).map(|reference| Resource { id: reference.id, ..Resource::default() });
@@ -186,7 +190,7 @@ fn describe(resource: &Value) -> Result<Description, Failure> {
     Ok(Description::of([("addressPrefix", all.first().cloned()), ("addressPrefixes", Some(all.join(",")))]))
 }
 
-fn users(resource: &Value) -> Result<Vec<ArmId>, Failure> {
+pub(crate) fn users(resource: &Value) -> Result<Vec<ArmId>, Failure> {
     let users = ids_listed_in(resource, &USERS)?;
     // An IP configuration is replaced by its NIC, because only the NIC can be read to confirm the use.
     let nic = |id: &ArmId| id.parent().filter(|parent| Kind::of(parent) == Some(kinds::NETWORK_INTERFACE));

@@ -82,6 +82,26 @@ impl Handler for VirtualNetworks {
     async fn contents(&self, _: &Arm, _: &DesiredItem, resource: &Value) -> Result<Vec<ArmId>, Failure> {
         ids_listed_in(resource, &["subnets", "virtualNetworkPeerings"])
     }
+
+    async fn unused_contents(
+        &self,
+        _: &Arm,
+        _: &DesiredItem,
+        vnet: &Value,
+    ) -> Result<Option<Vec<Value>>, Failure> {
+        // This fails on a list that cannot be read, which `entries` would take for an empty one.
+        ids_listed_in(vnet, &["subnets", "virtualNetworkPeerings"])?;
+        let [subnets, peerings] =
+            ["subnets", "virtualNetworkPeerings"].map(|list| entries(&vnet["properties"][list]));
+        let are_unused =
+            subnets.iter().all(|subnet| crate::subnet::users(subnet).is_ok_and(|users| users.is_empty()));
+        Ok(are_unused.then(|| [subnets, peerings].concat()))
+    }
+
+    fn embedded_body(&self, child: &DesiredItem) -> Option<Value> {
+        let Some(Spec::Subnet(subnet)) = &child.inputs.spec else { return None };
+        Some(crate::subnet::declare(child, &Found::default(), subnet).ok()?.body().clone())
+    }
 }
 
 fn declare(item: &DesiredItem, found: &Found, vnet: &v1::VirtualNetwork) -> Result<Declaration, Failure> {

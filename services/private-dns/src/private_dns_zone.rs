@@ -40,10 +40,23 @@ impl Handler for Zones {
     }
 
     async fn contents(&self, arm: &Arm, item: &DesiredItem, _: &Value) -> Result<Vec<ArmId>, Failure> {
-        let links = list_in(arm, &item.id, kinds::VIRTUAL_NETWORK_LINK).await?;
-        let records = list_in(arm, &item.id, kinds::RECORD_SET).await?;
-        ids_of(links.iter().chain(records.iter().filter(|record| !is_azures_own(record))))
+        ids_of(&links_and_records(arm, &item.id).await?)
     }
+
+    async fn unused_contents(
+        &self,
+        arm: &Arm,
+        item: &DesiredItem,
+        _: &Value,
+    ) -> Result<Option<Vec<Value>>, Failure> {
+        links_and_records(arm, &item.id).await.map(Some)
+    }
+}
+
+async fn links_and_records(arm: &Arm, zone: &ArmId) -> Result<Vec<Value>, Failure> {
+    let links = list_in(arm, zone, kinds::VIRTUAL_NETWORK_LINK).await?;
+    let records = list_in(arm, zone, kinds::RECORD_SET).await?;
+    Ok(links.into_iter().chain(records.into_iter().filter(|record| !is_azures_own(record))).collect())
 }
 
 pub(crate) fn declare(item: &DesiredItem, found: &Found) -> Declaration {

@@ -8,8 +8,8 @@ use std::{fmt, ops::Deref, time::Duration};
 use serde_json::Value;
 
 use crate::{
-    ArmId, ItemKey, Service,
-    v1::{Identity, Inputs, inputs::Spec},
+    ArmId, ItemKey, Service, poll_interval,
+    v1::{Identity, Inputs, Verb, inputs::Spec},
 };
 
 /// A kind of resource, such as a subnet. It dereferences to its [`Traits`].
@@ -176,7 +176,9 @@ pub enum Creation {
 pub enum Listing {
     /// Each resource is read by itself.
     Never,
-    /// A list may confirm that nothing has drifted.
+    /// A list of its type across its subscription may confirm that nothing has drifted.
+    SubscriptionWide,
+    /// A list of its siblings, or such a wider one, may confirm that nothing has drifted.
     DriftChecks,
     /// A list may also replace the read that follows a finished write.
     DriftChecksAndReadBacks,
@@ -291,6 +293,12 @@ pub struct Hooks {
     pub can_move: bool,
     /// Whether Azure may accept a creation and silently drop its owner mark.
     pub may_drop_mark: bool,
+    /// Whether deleting its parent deletes it too, in one operation for all its siblings.
+    pub can_go_with_parent: bool,
+    /// Whether its parent's creation can create it too. This needs [`MarkLocation::Parent`].
+    pub can_be_embedded: bool,
+    /// The seconds within which its creation, its update and its deletion hardly ever end, where that is long.
+    pub least_seconds: [u64; 3],
 }
 
 impl Hooks {
@@ -312,6 +320,9 @@ impl Hooks {
         grants_access: false,
         can_move: false,
         may_drop_mark: false,
+        can_go_with_parent: false,
+        can_be_embedded: false,
+        least_seconds: [0; 3],
     };
 }
 
@@ -420,6 +431,17 @@ impl Traits {
         match self.parent {
             ParentTie::Loose | ParentTie::TakesTurns => None,
             ParentTie::Locks(parent) | ParentTie::PartOf(parent) => Some(parent),
+        }
+    }
+
+    /// How long to wait before the next poll of an operation of this age, when ARM gives no `Retry-After`. A slow
+    /// operation is polled seldom while it is young, and then often enough to be seen at most 2% late.
+    pub fn poll_interval(&self, verb: Verb, age: Duration) -> Duration {
+        const SECOND: Duration = Duration::from_secs(1);
+        match Duration::from_secs(self.hooks.least_seconds[verb as usize]) {
+            Duration::ZERO => poll_interval(age),
+            least if age < least => (age / 4).min(least - age).clamp(SECOND, 30 * SECOND),
+            _ => (age / 50).clamp(SECOND, 15 * SECOND),
         }
     }
 

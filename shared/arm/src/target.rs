@@ -15,8 +15,8 @@ pub enum Target<'a> {
     Below(&'a ArmId, &'a str),
     /// The request is about the list that has this resource and the others of its kind in its parent.
     Siblings(&'a ArmId),
-    /// The request is about the list of all resources of this one's type in its subscription. It must lie directly in a
-    /// group.
+    /// The request is about the list of all resources of this one's type in its subscription. It must be a group, or lie
+    /// directly in one.
     SubscriptionWide(&'a ArmId),
     /// The request is about something that has no kind, such as a provider's metadata.
     Query(Query<'a>),
@@ -71,6 +71,7 @@ impl<'a> Target<'a> {
                 let above = id.segments().take(id.segments().count() - 2);
                 build(&mut above.chain([kind.ok_or(ArmError::ForeignUrl)?.collection()]), version()?)
             }
+            Self::SubscriptionWide(id) if id.is_group() => build(&mut id.segments().take(3), version()?),
             Self::SubscriptionWide(id) => {
                 build(&mut id.segments().take(2).chain(id.segments().skip(4).take(3)), version()?)
             }

@@ -97,6 +97,22 @@ pub trait Handler: Send + Sync {
         Err(Failure::not_served(item))
     }
 
+    /// Lists the bodies of all that this container holds, for a deletion that takes its children along. The result is
+    /// `None` if any of them is in use.
+    async fn unused_contents(
+        &self,
+        _arm: &Arm,
+        _item: &DesiredItem,
+        _resource: &Value,
+    ) -> Result<Option<Vec<Value>>, Failure> {
+        Ok(None)
+    }
+
+    /// The body of a child that is to be created in its parent's write.
+    fn embedded_body(&self, _child: &DesiredItem) -> Option<Value> {
+        None
+    }
+
     /// The other subscription that must be registered for this kind's provider before the item is created.
     fn other_subscription(&self, _item: &DesiredItem) -> Option<String> {
         None

@@ -1,7 +1,7 @@
 //! An item's inputs, and what its kind means for operating on it.
 
 use lazuli_api::{
-    ArmId, IdentityUse, InvalidArmId, ItemKey, Kind, Listing, Management, Owner, ParentTie,
+    ArmId, IdentityUse, InvalidArmId, ItemKey, Kind, Listing, Management, Owner, ParentTie, digest,
     v1::{Inputs, Rules},
 };
 use lazuli_arm::Arm;
@@ -104,11 +104,39 @@ impl DesiredItem {
     /// The key of the list in which the item is checked for drift, or `None` if it is always read by itself.
     /// That holds for an item with secrets, which only its own requests keep out of the answer.
     pub(crate) fn list_key(&self) -> Option<ItemKey> {
-        let parent = self
-            .id
-            .parent()
-            .filter(|_| self.kind.listing != Listing::Never && self.inputs.secrets.is_empty())?;
-        Some(parent.child(self.kind.noun, &self.rules.identity).key())
+        let scope = match self.kind.listing {
+            _ if !self.inputs.secrets.is_empty() => None,
+            Listing::Never => None,
+            Listing::SubscriptionWide => self.listed_widely_as().map(|_| self.id.clone()),
+            Listing::DriftChecks | Listing::DriftChecksAndReadBacks => self.id.parent(),
+        };
+        Some(
+            scope?
+                .child(self.kind.noun, &format!("{} {}", self.rules.identity, self.rules.api_version))
+                .key(),
+        )
+    }
+
+    /// The resource whose type's list across the subscription shows this one: itself, or the parent that embeds it.
+    pub(crate) fn listed_widely_as(&self) -> Option<ArmId> {
+        let is_top_level =
+            |id: &ArmId| id.is_group() || (id.is_in_group() && id.parent().is_some_and(|it| it.is_group()));
+        if self.kind.is_marked_on_parent() {
+            self.id.parent()
+        } else {
+            Some(self.id.clone()).filter(is_top_level)
+        }
+    }
+
+    /// The key of that list.
+    pub(crate) fn wide_list_key(&self) -> Option<ItemKey> {
+        let (id, Rules { identity, api_version, .. }) = (self.listed_widely_as()?, &self.rules);
+        let list = format!(
+            "{} {} {identity} {api_version}",
+            id.subscription().to_ascii_lowercase(),
+            id.resource_type()
+        );
+        Some(ItemKey(digest(list.as_bytes())))
     }
 
     /// Returns a predicate that says whether a manifest field is immutable in Azure.

@@ -1,4 +1,4 @@
-//! One LIST serves all the items of a kind that have the same parent.
+//! One LIST serves all the items of a kind that have the same parent, or that lie anywhere in one subscription.
 //!
 //! Their drift checks fall due together. A list only confirms: whatever it leaves in doubt is read.
 
@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use lazuli_api::{ArmId, ItemKey};
+use lazuli_api::{ArmId, ItemKey, Kind, Listing, MarkLocation};
 use lazuli_arm::{Arm, ErrorClass, Target};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -17,6 +17,8 @@ use weak_table::WeakValueHashMap;
 use crate::{
     DesiredItem, Failure,
     body::{PAGE, by_key},
+    discovery::entries,
+    first_reads::FirstReads,
     read_back::ReadBacks,
     shared_reads::SharedReads,
 };
@@ -26,19 +28,33 @@ const KEPT_FOR: Duration = Duration::from_secs(2);
 
 /// The lists that the items of one partition share.
 #[derive(Default)]
-pub struct Listings(Mutex<WeakValueHashMap<ItemKey, Weak<Siblings>>>);
+pub struct Listings {
+    by_parent: Mutex<WeakValueHashMap<ItemKey, Weak<Siblings>>>,
+    by_subscription: Mutex<WeakValueHashMap<ItemKey, Weak<WideList>>>,
+}
+
+/// A list across a subscription. Each [`Siblings`] that it shows holds one `Arc` of this, and would otherwise make
+/// at least one call.
+#[derive(Default)]
+struct WideList(Arc<DriftList>);
 
 /// The reads that items of one kind, parent and identity share. Each such item holds one `Arc` of this, so
 /// the reference count is the number of items.
-#[derive(Default)]
-pub struct Siblings(Arc<Lists>);
+pub struct Siblings {
+    lists: Arc<Lists>,
+    wide: Option<Arc<WideList>>,
+}
 
 #[derive(Default)]
 struct Lists {
-    for_drift: tokio::sync::Mutex<State>,
+    for_drift: Arc<DriftList>,
+    first_reads: FirstReads,
     read_backs: ReadBacks,
     shared_reads: SharedReads,
 }
+
+#[derive(Default)]
+struct DriftList(tokio::sync::Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -59,7 +75,9 @@ impl Listings {
     /// checked in a list.
     pub fn join(&self, item: &DesiredItem) -> Option<Arc<Siblings>> {
         let key = item.list_key()?;
-        Some(self.0.lock().entry(key).or_insert_with(Arc::default))
+        let wide = |key| self.by_subscription.lock().entry(key).or_insert_with(Arc::default);
+        let new = || Arc::new(Siblings { lists: Arc::default(), wide: item.wide_list_key().map(wide) });
+        Some(self.by_parent.lock().entry(key).or_insert_with(new))
     }
 }
 
@@ -67,11 +85,14 @@ impl Listings {
 pub(crate) struct SharedList {
     lists: Arc<Lists>,
     items: usize,
+    /// The list across the subscription, with the number of calls that it can replace.
+    wide: Option<(Arc<DriftList>, usize)>,
 }
 
 impl Siblings {
     pub(crate) fn shared_list(self: &Arc<Self>) -> SharedList {
-        SharedList { lists: self.0.clone(), items: Arc::strong_count(self) }
+        let wide = self.wide.as_ref().map(|wide| (wide.0.clone(), Arc::strong_count(wide)));
+        SharedList { lists: self.lists.clone(), items: Arc::strong_count(self), wide }
     }
 }
 
@@ -84,27 +105,71 @@ impl SharedList {
         self.lists.shared_reads.read(arm, id, is_check).await
     }
 
-    pub async fn look_up(&self, arm: &Arm, id: &ArmId, resync: Duration) -> ListAnswer {
-        let mut state = self.lists.for_drift.lock().await;
+    pub async fn lacks(&self, arm: &Arm, id: &ArmId) -> bool {
+        self.lists.first_reads.lacks(arm, id).await
+    }
+
+    pub async fn look_up(&self, arm: &Arm, item: &DesiredItem, resync: Duration) -> ListAnswer {
+        if let Some(((wide, calls), listed)) = self.wide.as_ref().zip(item.listed_widely_as()) {
+            match wide.look_up(arm, Target::SubscriptionWide(&listed), *calls, item, resync).await {
+                ListAnswer::Unknown => {}
+                answer => return answer,
+            }
+        }
+        if item.kind.listing == Listing::SubscriptionWide {
+            return ListAnswer::Unknown;
+        }
+        self.lists.for_drift.look_up(arm, Target::Siblings(&item.id), self.items, item, resync).await
+    }
+}
+
+impl DriftList {
+    /// Sends the list unless it is fresh, or would take about as many calls as the `calls` that it replaces.
+    async fn look_up(
+        self: &Arc<Self>,
+        arm: &Arm,
+        list: Target<'_>,
+        calls: usize,
+        item: &DesiredItem,
+        resync: Duration,
+    ) -> ListAnswer {
+        let mut state = self.0.lock().await;
         if state.fresh.is_none() {
-            if self.items <= 1 + state.pages.max(1) {
+            if calls <= 1 + state.pages.max(1) {
                 return ListAnswer::Unknown;
             }
-            let listed = arm.list(Target::Siblings(id)).await.map_err(|error| error.class());
+            let listed = arm.list(list).await.map_err(|error| error.class());
             state.pages = listed.as_ref().map_or(state.pages, |entries| entries.len().div_ceil(PAGE));
-            state.fresh = Some(listed.map(by_key));
-            let expiring = self.lists.clone();
+            let parent = item
+                .kind
+                .locked_parent()
+                .filter(|_| matches!(list, Target::SubscriptionWide(_)))
+                .unwrap_or(item.kind);
+            state.fresh = Some(listed.map(|entries| by_key(with_children(entries, parent))));
+            let expiring = self.clone();
             tokio::spawn(async move {
                 tokio::time::sleep(KEPT_FOR.min(resync / 2)).await;
-                expiring.for_drift.lock().await.fresh = None;
+                expiring.0.lock().await.fresh = None;
             });
         }
         match &state.fresh {
             Some(Ok(entries)) => {
-                entries.get(&id.key()).cloned().map_or(ListAnswer::Unknown, ListAnswer::Entry)
+                entries.get(&item.id.key()).cloned().map_or(ListAnswer::Unknown, ListAnswer::Entry)
             }
             Some(Err(ErrorClass::Throttled)) => ListAnswer::Later,
             _ => ListAnswer::Unknown,
         }
     }
+}
+
+/// Adds the children that resources of this kind show in their own bodies.
+fn with_children(mut resources: Vec<Value>, kind: Kind) -> Vec<Value> {
+    let mut children = Vec::new();
+    for child in Kind::all().filter(|child| child.locked_parent() == Some(kind)) {
+        if let MarkLocation::Parent { list } = child.mark {
+            children.extend(resources.iter().flat_map(|it| entries(&it["properties"][list])).cloned());
+        }
+    }
+    resources.extend(children);
+    resources
 }

@@ -6,7 +6,7 @@
 //! The mark of a child that has no tags is an entry in a tag of its parent, and means that the parent's owner
 //! owns the child too. The entry is written before the child is, and only for a child that is absent or is to
 //! be adopted. So it proves ownership only where our records cannot: in a later stack of the same name, or
-//! after a record was damaged.
+//! after a record was damaged. A child that is created in its parent's own write has another entry, which proves that.
 
 use lazuli_api::{
     ArmId, Kind, MAX_CHILD_MARK_TAGS, Mark, MarkLocation, OWNER_TAG, Owner, RESERVED_TAG_PREFIX,
@@ -55,11 +55,37 @@ fn new_entry(child: &ArmId, stack_uid: &str) -> String {
     format!("{}{:04x}", child.short_hash(), digest(stack_uid.as_bytes()) >> 48)
 }
 
+fn embedded_entry(child: &ArmId, stack_uid: &str) -> String {
+    format!("{}{:04x}", child.short_hash(), !digest(stack_uid.as_bytes()) >> 48)
+}
+
+/// Changes a child's entry in the body that creates its parent, to say that the same write creates the child. Returns
+/// false if the tags have no room for an entry.
+pub(crate) fn note_embedded(parent: &DesiredItem, child: &ArmId, body: &mut Value) -> bool {
+    let (uid, tags) = (&parent.inputs.stack_uid, tags_mut(parent.kind, body));
+    let reservation = new_entry(child, uid);
+    let mut lists = tags.into_iter().flatten().filter(|(key, _)| key.starts_with(CHILDREN_TAG));
+    let Some((_, Value::String(list))) =
+        lists.find(|(_, it)| it.as_str().is_some_and(|it| it.contains(&reservation)))
+    else {
+        return false;
+    };
+    *list = list.replace(&reservation, &embedded_entry(child, uid));
+    true
+}
+
+/// Whether this stack's write that created the resource has created the child too.
+pub(crate) fn is_embedded(parent: &DesiredItem, resource: &Value, child: &ArmId) -> bool {
+    entry_of(parent.kind, resource, child) == Some(&embedded_entry(child, &parent.inputs.stack_uid))
+}
+
 /// What our own record says of a child.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Memory {
     Ours,
     NotOurs,
+    /// The record has yet to see the child, which its parent's write may have created.
+    MayBeEmbedded,
     Lost,
 }
 
@@ -78,8 +104,14 @@ pub(crate) fn read(item: &DesiredItem, found: &Found, memory: Memory) -> Mark {
     };
     // An entry with this stack's uid is only a reservation: had we created the child, our record would say
     // so.
-    let is_reservation =
-        |entry| memory != Memory::Lost && entry == new_entry(&item.id, &item.inputs.stack_uid);
+    let uid = &item.inputs.stack_uid;
+    let is_reservation = |entry| match memory {
+        Memory::Lost => false,
+        Memory::MayBeEmbedded => entry == new_entry(&item.id, uid),
+        Memory::Ours | Memory::NotOurs => {
+            entry == new_entry(&item.id, uid) || entry == embedded_entry(&item.id, uid)
+        }
+    };
     match entry_of(kind, parent, &item.id) {
         Some(entry) if !is_reservation(entry) && item.inputs.is_granted() => {
             item.owner().read(&id, owner_tag(kind, parent))

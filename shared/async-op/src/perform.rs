@@ -5,8 +5,8 @@ use lazuli_arm::{Arm, ArmError, ErrorClass, Precondition, Response, Target};
 use serde_json::Value;
 
 use crate::{
-    Action, DesiredItem, Failure, Found, Handler, Machine, Observation, Outcome, Write, listing::SharedList,
-    service::describe,
+    Action, Failure, Found, Handler, Machine, Observation, Outcome, Write, listing::SharedList,
+    machine::child_in, service::describe,
 };
 
 /// How many of a container's contents are confirmed. A few are enough for the message, so a full group need
@@ -20,7 +20,7 @@ pub async fn perform(arm: &Arm, handler: &dyn Handler, machine: &Machine, action
         Action::Rest => return None,
         Action::Observe { shown } => Outcome::Observed(observe(arm, handler, machine, shown).await),
         Action::Inspect(resource) => {
-            Outcome::Inspected(inspect(arm, handler, item, &resource).await, resource)
+            Outcome::Inspected(inspect(arm, handler, machine, &resource).await, resource)
         }
         Action::Describe(resource) => Outcome::Described(describe(handler, arm, item, &resource).await),
         Action::Poll(url) => Outcome::Polled(arm.get(Target::Link(&url)).await),
@@ -75,9 +75,14 @@ pub(crate) async fn perform_with_siblings(
         if item.rules.existing {
             let observing = async {
                 let resource = siblings.read(arm, &item.id, machine.is_settled()).await?;
-                declare(arm, handler, machine, resource, false).await
+                declare(arm, handler, machine, Read::of(resource)).await
             };
             return Some(Outcome::Observed(Box::pin(observing).await));
+        }
+        if machine.may_find_absent_in_list(lazuli_runtime::now())
+            && Box::pin(siblings.lacks(arm, &item.id)).await
+        {
+            return Some(Outcome::Observed(Box::pin(declare(arm, handler, machine, Read::of(None))).await));
         }
         if follows_poll
             && machine.may_read_back_from_list()
@@ -98,7 +103,7 @@ async fn observe_in_list(
     siblings: SharedList,
 ) -> Option<Box<Observation>> {
     let entry = siblings.read_back(arm, &machine.item().id).await?;
-    let observation = declare(arm, handler, machine, Some(entry), false).await.ok()?;
+    let observation = declare(arm, handler, machine, Read::of(Some(entry))).await.ok()?;
     machine.is_content_with(&observation.found, observation.declaration.as_ref()?).then_some(observation)
 }
 
@@ -108,26 +113,46 @@ async fn observe(
     machine: &Machine,
     shown: Option<Value>,
 ) -> Result<Box<Observation>, Failure> {
-    let is_shown = shown.is_some();
-    let resource = match if is_shown { Ok(shown) } else { arm.read(&machine.item().id).await } {
-        Ok(resource) => resource,
-        Err(error) => return Err(register_if_missing(arm, machine, error).await.into()),
-    };
-    declare(arm, handler, machine, resource, is_shown).await
+    let item = machine.item();
+    let mut read = Read { is_shown: shown.is_some(), ..Read::of(shown) };
+    if let Some(id) = item.locking_parent().filter(|_| machine.may_be_embedded()) {
+        read.parent = arm.read(&id).await?;
+        read.resource = read.parent.as_ref().and_then(|parent| child_in(parent, item));
+    }
+    if read.resource.is_none() {
+        read = match arm.read(&item.id).await {
+            Ok(resource) => Read::of(resource),
+            Err(error) => return Err(register_if_missing(arm, machine, error).await.into()),
+        };
+    }
+    declare(arm, handler, machine, read).await
+}
+
+/// What is known of a resource so far.
+struct Read {
+    resource: Option<Value>,
+    /// The parent, if it has been read already.
+    parent: Option<Value>,
+    is_shown: bool,
+}
+
+impl Read {
+    fn of(resource: Option<Value>) -> Self {
+        Self { resource, parent: None, is_shown: false }
+    }
 }
 
 async fn declare(
     arm: &Arm,
     handler: &dyn Handler,
     machine: &Machine,
-    mut resource: Option<Value>,
-    is_shown: bool,
+    Read { mut resource, parent, is_shown }: Read,
 ) -> Result<Box<Observation>, Failure> {
     let item = machine.item();
     resource.iter_mut().for_each(|resource| handler.interpret(resource));
-    let parent = match item.locking_parent().filter(|_| !item.rules.existing) {
+    let parent = match item.locking_parent().filter(|_| !item.rules.existing && parent.is_none()) {
         Some(id) => arm.read(&id).await?,
-        None => None,
+        None => parent,
     };
     let stand_in = match machine.stand_in_to_read(parent.as_ref()) {
         Some(id) => arm.read(&id).await?,
@@ -146,6 +171,15 @@ async fn declare(
         Some(declaration) => handler.equivalent(arm, item, declaration).await?,
         None => None,
     };
+    let children = if found.resource.is_none() { machine.children_to_embed() } else { Vec::new() };
+    let embedded = children
+        .into_iter()
+        .filter_map(|child| handler.embedded_body(&child).map(|body| (child, body)))
+        .collect();
+    let embedded_paths = match machine.as_embedded() {
+        Some(earlier) => Some(handler.declare(arm, &earlier, &found).await?.clearable()),
+        None => None,
+    };
     let secret_checks = arm.secret_checks();
     let mut observation = Box::new(Observation {
         found,
@@ -153,6 +187,8 @@ async fn declare(
         shown: is_shown,
         equivalent,
         secret_checks,
+        embedded,
+        embedded_paths,
         ..Observation::default()
     });
     // The coordinator has checked the manifest, but could not know what outputs would add to it.
@@ -189,10 +225,17 @@ async fn read_if_allowed(arm: &Arm, id: &ArmId) -> Result<Option<Option<Value>>,
 async fn inspect(
     arm: &Arm,
     handler: &dyn Handler,
-    item: &DesiredItem,
+    machine: &Machine,
     resource: &Value,
 ) -> Result<Vec<ArmId>, Failure> {
-    confirm(arm, handler.contents(arm, item, resource).await?, |_| false).await
+    let item = machine.item();
+    if !machine.takes_children_along() {
+        return confirm(arm, handler.contents(arm, item, resource).await?, |_| false).await;
+    }
+    match handler.unused_contents(arm, item, resource).await? {
+        Some(contents) => confirm(arm, machine.others_among(resource, &contents)?, |_| false).await,
+        None => Ok(vec![item.id.clone()]),
+    }
 }
 
 /// Returns the first few of `contents` that really exist, since a list may still show deleted resources.

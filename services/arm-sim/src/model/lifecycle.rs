@@ -1,6 +1,5 @@
 //! How changes reach the store: at once, or through an operation that starts now and ends later.
 
-use super::Cloud;
 use super::arm_error::ArmError;
 use super::clock::Millis;
 use super::faults::{Effect, Stage, Subject, injected_error};
@@ -9,6 +8,7 @@ use super::operations::{Operation, Outcome, Work};
 use super::providers::{Change, group, peering};
 use super::random::guid;
 use super::store::{Resource, SUCCEEDED};
+use super::{Cloud, variation};
 
 /// How long the gateway takes to learn that a cluster is gone.
 const GATEWAY_LAG_SECONDS: f64 = 10.0;
@@ -41,6 +41,7 @@ impl Cloud {
         let mut stored =
             candidates.into_iter().flatten().filter_map(|resource| resource.body["location"].as_str());
         let location = planned.or_else(|| stored.next()).unwrap_or("global").to_owned();
+        let seconds = self.vary.map_or(seconds, |seed| variation::seconds(seed, method, id, seconds));
         Operation {
             id: guid(&mut self.rng),
             method: method.to_owned(),

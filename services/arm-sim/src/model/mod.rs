@@ -41,6 +41,7 @@ mod tests;
 mod throttle;
 mod tokens;
 mod upgrade;
+mod variation;
 mod writes;
 
 use std::time::Duration;
@@ -54,6 +55,8 @@ pub struct Settings {
     pub scale: TimeScale,
     /// A fixed time that replaces the recorded duration and `Retry-After` of every operation.
     pub operation_time: Option<Duration>,
+    /// With this seed, durations vary as the recorded ones do. Without it, each is the median.
+    pub vary: Option<u64>,
     pub throttle: bool,
     /// The seed of every made-up id, which lets a run be repeated.
     pub seed: u64,
@@ -64,6 +67,7 @@ pub struct Settings {
 pub struct Cloud {
     scale: TimeScale,
     operation_time: Option<Duration>,
+    vary: Option<u64>,
     /// The time of the event being handled.
     now: Millis,
     rng: fastrand::Rng,
@@ -89,6 +93,7 @@ impl Cloud {
         Self {
             scale: settings.scale,
             operation_time: settings.operation_time,
+            vary: settings.vary,
             now: 0,
             signer: polling::Signer::new(&mut rng),
             rng,

@@ -91,16 +91,20 @@ impl CachedStack {
         }
     }
 
-    /// The stack as it was declared, which takes far less work than [`Self::read`].
-    pub fn declared(&self) -> Stack {
+    /// The stack's record, which takes far less work than [`Self::read`].
+    pub fn to_record(&self) -> StackRecord {
         match self {
-            Self::Open(tracked) => tracked.declared(),
+            Self::Open(tracked) => tracked.to_record(),
             Self::Packed(bytes) => {
-                let packed = PackedRecord::decode(&bytes.whole()[..]).unwrap_or_default();
-                let StackRecord { stack, template, .. } = packed.record.unwrap_or_default();
-                stack.unwrap_or_default().into_declared(template.as_ref())
+                PackedRecord::decode(&bytes.whole()[..]).unwrap_or_default().record.unwrap_or_default()
             }
         }
+    }
+
+    /// The stack as it was declared.
+    pub fn declared(&self) -> Stack {
+        let StackRecord { stack, template, .. } = self.to_record();
+        stack.unwrap_or_default().into_declared(template.as_ref())
     }
 
     pub fn open(&mut self) -> &mut Tracked {

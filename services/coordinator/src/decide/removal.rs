@@ -1,6 +1,6 @@
 //! Decides when each removal starts, and whether its resource is deleted or only released.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use lazuli_api::{
     ArmId, Contents, ItemKey, Reason,
@@ -27,8 +27,19 @@ pub(super) fn schedule<'a>(
     if stack.removals.is_empty() {
         return Vec::new();
     }
-    let (order, needed) = (RemovalOrder::of(stack), still_needed(stack));
-    let (users_remain, going) = (order.users_remain(), going_with_their_parents(stack));
+    let needed = still_needed(stack);
+    let order =
+        RemovalOrder::of(stack, |removal| reason_to_stay(scheduler, removal, None, &needed).is_some());
+    // For each parent, the children that it takes along: those that are known to be ours, and those that may be.
+    let mut taken_along: HashMap<ItemKey, [Vec<u64>; 2]> = HashMap::new();
+    for (child, parent) in
+        stack.removals.iter().filter_map(|it| Some((it.id.key(), order.taken_along_by(it)?)))
+    {
+        taken_along.entry(parent.id.key()).or_default()[usize::from(!stack.dispatched.contains_key(&child))]
+            .push(child.0);
+    }
+    let (users_remain, going, gone_along) =
+        (order.users_remain(), going_with_their_parents(stack), gone_along(stack));
     let wait_for =
         |index: usize| (!declared[index].is_ready()).then(|| Wait::For(&stack.graph.items[index].path));
     let unready = stack
@@ -52,7 +63,14 @@ pub(super) fn schedule<'a>(
                     .claims
                     .departing_user(key, &scheduler.name)
                     .filter(|_| cause.is_none() && removal.kind.is_container());
+                // The write that creates its parent may yet create it.
+                let creator = removal
+                    .parent
+                    .filter(|_| stack.embedded_as(&removal.id).is_some())
+                    .and_then(|it| stack.graph.index_of(it));
+                let creator = creator.filter(|index| !declared[*index].status().is_some_and(|it| it.stalled));
                 unready
+                    .or(creator.and_then(wait_for))
                     .or(order.waits_for(removal).map(|other| Wait::Gone(&other.path)))
                     .or(other_stack.map(Wait::Stack))
             }
@@ -63,7 +81,11 @@ pub(super) fn schedule<'a>(
             Some(_) => Goal::Release,
             None => Goal::Delete,
         };
+        let [taken_along, taken_along_if_embedded] = taken_along.remove(&key).unwrap_or_default();
         let inputs = Inputs {
+            went_with_parent: gone_along.contains(&key.0),
+            taken_along,
+            taken_along_if_embedded,
             // An abandoned item's inputs must not change. New ones would repeat an abandonment that has
             // ended, and the service would no longer know what the stack had owned.
             may_hold_ours: matches!(removal.kind.contents, Contents::Users { .. })
@@ -144,6 +166,14 @@ fn going_with_their_parents(stack: &Tracked) -> HashMap<ItemKey, Vec<u64>> {
         }
     }
     going
+}
+
+/// The keys of the children that have gone with a deletion which was to take them along.
+fn gone_along(stack: &Tracked) -> HashSet<u64> {
+    let gone =
+        stack.removals.iter().filter(|it| stack.end_of(it).is_some_and(|end| end.phase() == Phase::Gone));
+    let sent = gone.filter_map(|parent| stack.dispatched.get(&parent.id.key())?.inputs.as_ref());
+    sent.flat_map(|it| it.taken_along.iter().chain(&it.taken_along_if_embedded)).copied().collect()
 }
 
 /// Returns the resources that must stay because this stack's own items need them, each with the first reason

@@ -62,6 +62,7 @@ pub(crate) fn schedule<'a>(stack: &'a Tracked, claims: &'a Claims, max_message_b
             Some(wait) => scheduler.hold(item.id.key(), item.kind, wait, None),
             None => scheduler.schedule(item.id.key(), item.kind, &item.path, inputs.ok(), wait),
         };
+        scheduler.offer_children(index, &progress, |at| crossings.get(at).is_some_and(Option::is_some));
         let is_unready = !progress[index].is_ready() && !matches!(progress[index], Progress::Blocked(_));
         if let Some(parent) = item.parent.filter(|_| is_unready) {
             unready_children.entry(parent).or_insert(&item.path);

@@ -1,6 +1,9 @@
 //! Decides for one item at a time whether its service gets a reconcile event.
 
-use std::{cell::OnceCell, collections::BTreeSet};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeSet, HashMap},
+};
 
 use lazuli_api::{
     ArmId, BASE_FORMAT_VERSION, FORMAT_VERSION, Item, ItemKey, Kind, Owner, Reason,
@@ -22,9 +25,10 @@ pub(super) struct Scheduler<'a> {
     pub claims: &'a Claims,
     pub name: StackName,
     pub may_write: bool,
-    max_message_bytes: usize,
+    pub max_message_bytes: usize,
     group: String,
     secret_checks: OnceCell<BTreeSet<&'a String>>,
+    pub sibling_counts: OnceCell<HashMap<(ItemKey, &'static str), usize>>,
     /// The events that have been decided on so far.
     pub dispatch: Vec<(ItemKey, Kind, ReconcileEvent)>,
 }
@@ -44,6 +48,7 @@ impl<'a> Scheduler<'a> {
             max_message_bytes,
             group: group.unwrap_or_default(),
             secret_checks: OnceCell::new(),
+            sibling_counts: OnceCell::new(),
             dispatch: Vec::new(),
         }
     }
@@ -111,6 +116,9 @@ impl<'a> Scheduler<'a> {
             let secrets = inputs.as_ref().map_or(&[][..], |inputs| &inputs.secrets);
             let checks =
                 (!secrets.is_empty()).then(|| self.secret_checks.get_or_init(|| self.stack.secret_checks()));
+            let takes_along = inputs
+                .as_ref()
+                .is_some_and(|it| !it.taken_along.is_empty() || !it.taken_along_if_embedded.is_empty());
             let is_used = |check: &&&String| secrets.iter().any(|secret| secret.has_check(check));
             let event = ReconcileEvent {
                 secret_checks: checks
@@ -120,8 +128,19 @@ impl<'a> Scheduler<'a> {
                     .map(|check| (*check).clone())
                     .collect(),
                 granted_at: item.map_or(0, |item| self.granted_at(item)),
-                // An older service would send a secret's placeholder to Azure, and drop a field that it lacks.
-                format_version: if secrets.is_empty() && !item.is_some_and(|it| self.has_new_fields(it)) {
+                embedded_children: self.children_still_offered(key),
+                embedded_as: kind
+                    .hooks
+                    .can_be_embedded
+                    .then(|| self.embedded_as(key, inputs.as_ref()))
+                    .flatten(),
+                parent_created_at: item.map_or(0, |item| self.parent_created_at(item)),
+                // An older service would send a secret's placeholder to Azure, drop a field that it lacks, and leave a
+                // parent behind for the children that were to go with it.
+                format_version: if secrets.is_empty()
+                    && !takes_along
+                    && !item.is_some_and(|it| self.has_new_fields(it))
+                {
                     BASE_FORMAT_VERSION
                 } else {
                     FORMAT_VERSION

@@ -295,8 +295,8 @@ impl Tracked {
             return !item.rules.existing && self.answer(key).is_none_or(|status| status.owned);
         }
         let Some(parent) = item.parent.map(|parent| &self.graph.items[parent]) else { return false };
-        parent.first_children.iter().any(|child| self.graph.items[*child].id == item.id)
-            && self.may_exist(parent)
+        let is_first = parent.first_children.iter().any(|child| self.graph.items[*child].id == item.id);
+        (is_first || self.embedded_as(&item.id).is_some()) && self.may_exist(parent)
     }
 
     /// Whether, as far as this store knows, Azure has no resource of this stack's for the item.

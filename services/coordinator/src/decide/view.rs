@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use lazuli_api::{
     ArmId, Kind, Reason, Service, Time, poll_interval,
-    v1::{ItemStatus, Phase, ResourceStatus},
+    v1::{ItemStatus, Phase, ResourceStatus, Verb},
 };
 
 use super::{StackName, ranges::Withheld, wall::Crossing};
@@ -161,7 +161,7 @@ impl View<'_> {
                 shown.reason.clone_from(&status.reason);
                 shown.message.clone_from(&status.message);
                 shown.waiting_for = Some(status.waiting_for.clone()).filter(|subject| !subject.is_empty());
-                shown.next_try_time = next_try(status, now).map(Time::timestamp);
+                shown.next_try_time = next_try(self.kind, status, now).map(Time::timestamp);
             }
         }
         if self.progress.is_refused() {
@@ -178,8 +178,14 @@ impl View<'_> {
 
 /// Returns the time of the item's next retry or poll. A service sends no status event for each poll, so for a
 /// poll this is the latest possible time.
-fn next_try(status: &ItemStatus, now: Time) -> Option<Time> {
+fn next_try(kind: Kind, status: &ItemStatus, now: Time) -> Option<Time> {
     let asked = status.poll_interval.map(|millis| Duration::from_millis(millis.unsigned_abs()));
-    let poll = status.since.map(|since| now + asked.unwrap_or_else(|| poll_interval(now.since(Time(since)))));
+    let verb = match status.phase() {
+        Phase::Creating => Verb::Create,
+        Phase::Deleting => Verb::Delete,
+        _ => Verb::Update,
+    };
+    let usual = |age| kind.poll_interval(verb, age).max(poll_interval(age));
+    let poll = status.since.map(|since| now + asked.unwrap_or_else(|| usual(now.since(Time(since)))));
     status.retry_at.map(Time).or(poll)
 }

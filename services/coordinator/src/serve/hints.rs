@@ -3,37 +3,42 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lazuli_api::{
-    ErrorCode, Format, Partition,
+    ErrorCode, Format, ItemKey, Kind, Partition,
     v1::{Error, Hints},
 };
 use lazuli_store::{Incoming, Outgoing, subject};
 
 use super::{Coordinator, replies::send};
-use crate::decide::announcement;
+use crate::decide::{Tracked, announcement};
 
 /// This limit keeps a message far below the NATS server's maximum size.
 const MAX_HINTS_IN_A_MESSAGE: usize = 2000;
+
+/// The items that a write to this one may have changed, as a service names them: itself, and the children that share
+/// its lock.
+pub(super) fn slots_changed_by(stack: &Tracked, key: ItemKey) -> Vec<String> {
+    let Some(index) = stack.graph.index_of(key) else { return Vec::new() };
+    let inside = stack.graph.children(index).filter(|(_, child)| child.kind.locked_parent().is_some());
+    inside
+        .map(|(_, child)| child.id.key())
+        .chain([key])
+        .map(|key| format!("{}.{key}", stack.stack().uid()))
+        .collect()
+}
 
 impl Coordinator {
     pub(super) async fn take_announcement(&self, message: &Incoming) {
         let events = announcement::events(&message.payload);
         let mut shares: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
         for id in events.iter().flatten().filter_map(announcement::concerned) {
-            for stack in self.stacks.claims().users(id.key()).filter_map(|name| self.stacks.get(name)) {
-                let stack = stack.tracked.read();
-                let (graph, uid) = (&stack.graph, stack.stack().uid());
-                let Some(index) = graph.index_of(id.key()) else { continue };
-                let item = &graph.items[index];
-                // A write to a parent can change the children that share its lock.
-                let inside = graph
-                    .children(index)
-                    .map(|(_, child)| child)
-                    .filter(|child| child.kind.locked_parent().is_some());
-                let share = subject::share(item.kind.service, Partition::of(id.subscription()));
-                shares
-                    .entry(share)
-                    .or_default()
-                    .extend(inside.chain([item]).map(|it| format!("{uid}.{}", it.id.key())));
+            let share = subject::share(Kind::of_item(&id).service, Partition::of(id.subscription()));
+            for entry in self.stacks.claims().declarers(id.key()).filter_map(|name| self.stacks.get(name)) {
+                // Hundreds of stacks may name one hub, and unpacking them all would hold the coordinator up.
+                let slots = match entry.notes.existing.iter().find(|(key, _)| *key == id.key()) {
+                    Some((_, slots)) => slots.to_vec(),
+                    None => slots_changed_by(&entry.tracked.read(), id.key()),
+                };
+                shares.entry(share.clone()).or_default().extend(slots);
             }
         }
         for (share, items) in shares {

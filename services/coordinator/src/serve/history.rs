@@ -125,8 +125,8 @@ impl Coordinator {
     pub(super) fn answer_history(&self, request: &Incoming, ticket: Ticket) -> Result<(), Error> {
         let HistoryRequest { name, namespace, generation } = request::read(request)?;
         let name = request::stack_name(request, &namespace, &name)?;
-        let tracked = self.stacks.find(&name)?.ok_or_else(|| admit::not_found(&name))?.tracked.read();
-        let (stack, record) = (tracked.stack(), tracked.record());
+        let mut record = self.stacks.find(&name)?.ok_or_else(|| admit::not_found(&name))?.tracked.to_record();
+        let (stack, record) = (&record.stack.take().unwrap_or_default(), &record);
         let present = archive::applied_generation(stack, record);
         let mut reply = HistoryReply {
             requests: record.requests.clone(),

@@ -1,6 +1,9 @@
 //! Rebuilds the coordinator's memory from JetStream.
 
-use lazuli_api::v1::{AuditEvent, ReconcileEvent, StackRecord, SummaryRecord};
+use lazuli_api::{
+    Time,
+    v1::{AuditEvent, ReconcileEvent, StackRecord, SummaryRecord},
+};
 use lazuli_runtime::{BadSetting, IdentityFile};
 use lazuli_store::{Bucket, Bus, Follower, Incoming, Lease, Revision, Stream, decode_stored, subject};
 
@@ -77,7 +80,7 @@ fn check_installation(record: &StackRecord, given: &str) -> Result<(), BadSettin
 impl Coordinator {
     /// Returns the audit event of the latest request among them.
     async fn load_stacks(&mut self) -> anyhow::Result<Option<AuditEvent>> {
-        let mut latest = None;
+        let (mut latest, mut has_ttl) = (None, false);
         let read = |stored: Incoming| {
             let key = Bucket::Stacks.key_of(&stored).to_owned();
             let counts = self.stacks.records.fences.admit(&stored);
@@ -92,6 +95,7 @@ impl Coordinator {
                     admit::upgrade(&mut record);
                     check_installation(&record, &self.installation)?;
                     latest = latest.into_iter().chain(audit_event(&record)).max_by_key(time_of);
+                    has_ttl |= record.expires_at != 0;
                     self.stacks.load(record, revision);
                 }
                 Err(cause) => {
@@ -99,6 +103,10 @@ impl Coordinator {
                     self.stacks.load_unreadable(key, cause);
                 }
             }
+        }
+        // The clock's record is kept only for stacks with a `ttl`, so without any it says nothing of an outage.
+        if !has_ttl {
+            self.clock.grace.outage_ended_at = Time(0);
         }
         Ok(latest)
     }

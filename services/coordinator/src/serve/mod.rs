@@ -7,6 +7,7 @@
 mod announce;
 mod answer;
 mod backlog;
+mod batch;
 mod change;
 mod credentials;
 mod definitions;
@@ -171,6 +172,7 @@ pub(crate) async fn serve(
             Some(findings) = coordinator.searches.next_findings() => coordinator.take_findings(findings).await?,
             Some(findings) = coordinator.survey.next_findings() => coordinator.take_networks(findings).await?,
             Some(request) = coordinator.looks.next() => request.into_iter().for_each(|request| inbox.put_back(request)),
+            () = coordinator.stacks.unsettled.next_deferred() => {}
             () = ready(()), if has_work => {}
             () = inbox.changed() => {}
             first = backlog.follower.next() => message = Some(first),
@@ -231,13 +233,14 @@ impl Coordinator {
         let Some((name, entry)) = self.stacks.with_uid(&status_event.stack_uid) else {
             return self.discard(Stream::Status, message).await;
         };
-        if entry.tracked.absorb(
-            ItemKey(status_event.item_key),
-            status_event.status.unwrap_or_default(),
-            message.sequence,
-        ) {
-            let name = name.clone();
-            self.stacks.unsettled.insert(name, message.traceparent().map(str::to_owned));
+        let status = status_event.status.unwrap_or_default();
+        let not_before = entry.batch.take(&status);
+        if entry.tracked.absorb(ItemKey(status_event.item_key), status, message.sequence) {
+            let (name, traceparent) = (name.clone(), message.traceparent().map(str::to_owned));
+            match not_before {
+                Some(time) => self.stacks.unsettled.defer(name, traceparent, time),
+                None => self.stacks.unsettled.insert(name, traceparent),
+            }
         }
         Ok(())
     }

@@ -42,7 +42,9 @@ impl SpaceLeft {
 
     /// Counts a part of the message, and says whether it still fits.
     pub fn take<M: Payload>(&mut self, part: &M) -> bool {
-        self.bytes = self.bytes.saturating_sub(self.format.encode(part).len() + 8);
+        let size =
+            if self.format == Format::Protobuf { part.encoded_len() } else { self.format.encode(part).len() };
+        self.bytes = self.bytes.saturating_sub(size + 8);
         self.bytes > 0
     }
 }

@@ -16,6 +16,7 @@ use tracing::{Instrument, Span};
 use super::{
     Coordinator,
     announce::{announce, announce_deletion, news, summary_key},
+    batch::Batch,
     dispatcher::{Dispatch, Dispatcher, Positions, first_ranges},
     history::purge_earlier,
     records::within_bounds,
@@ -130,6 +131,7 @@ impl Coordinator {
         let awaits_search = self.searches.want(stack, &mut entry.search);
         let schedule = schedule(stack, self.stacks.claims(), self.bus.max_message_size());
         entry.notes = Notes::of(stack, &schedule);
+        entry.batch = Batch::after(&schedule, stack.record().reconcile_count);
         let mut outcome = Folded::of(&schedule, stack, &entry.status.conditions, &self.down);
         outcome.dispatch = schedule.dispatch;
         let now = lazuli_runtime::now();

@@ -8,7 +8,7 @@ use lazuli_api::{
 };
 use lazuli_store::Revision;
 
-use super::metrics;
+use super::{batch::Batch, hints::slots_changed_by, metrics};
 use crate::decide::{CachedStack, Schedule, Tracked, archive::LARGE_MANIFEST_BYTES, expiry::Expiry};
 
 /// `doctor` checks at most this many of a namespace's pairs of identity and subscription.
@@ -30,6 +30,7 @@ pub(super) struct StackState {
     pub event_revisions: HashMap<ItemKey, Revision>,
     /// The items that have had a status event since the last fold.
     pub reported: Vec<ItemKey>,
+    pub batch: Batch,
     /// The summary of the last state event. Its conditions are kept in `status` instead.
     pub summary: SummaryRecord,
     pub summary_revision: Revision,
@@ -66,6 +67,8 @@ pub(super) struct Notes {
     pub services: Box<[Service]>,
     /// Those of them that may write for some item.
     pub writers: Box<[Service]>,
+    /// Its first `existing` items, each with the items that a drift event for it concerns.
+    pub existing: Box<[(ItemKey, Box<[String]>)]>,
     pub crossing: Option<Box<CrossingNote>>,
     pub labels: BTreeMap<String, String>,
     pub is_paused: bool,
@@ -105,11 +108,14 @@ impl Notes {
         let services: BTreeSet<Service> = stack.ids().map(|(kind, _)| kind.service).collect();
         let written = stack.graph.items.iter().filter(|item| item.rules.management() == Management::Managed);
         let writers: BTreeSet<Service> = written.map(|item| item.kind.service).collect();
+        let existing =
+            stack.graph.items.iter().filter(|it| it.rules.existing).map(|it| it.id.key()).take(MAX_ACCESSES);
         let archived = stack.record().archive.iter().map(|it| it.bytes as usize);
         Self {
             accesses: accesses.collect(),
             services: services.into_iter().collect(),
             writers: writers.into_iter().collect(),
+            existing: existing.map(|key| (key, slots_changed_by(stack, key).into())).collect(),
             crossing,
             labels: stack.stack().metadata.as_ref().map(|it| it.labels.clone()).unwrap_or_default(),
             is_paused: stack.stack().is_paused(),

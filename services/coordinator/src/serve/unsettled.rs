@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tokio::time::Instant;
+
 use crate::decide::{StackName, Turns};
 
 #[derive(Default)]
@@ -10,22 +12,39 @@ pub(super) struct Unsettled {
     traces: BTreeMap<StackName, Option<String>>,
     /// The order in which the stacks are folded. It may still name a stack that has been folded out of turn.
     order: Turns<StackName>,
+    /// The unsettled stacks that are not in `order` yet, each with the time at which it joins.
+    deferred: BTreeMap<StackName, Instant>,
     /// The stacks with a write that NATS has refused, or with a search that has failed.
     postponed: BTreeSet<StackName>,
 }
 
 impl Unsettled {
     pub fn insert(&mut self, name: StackName, traceparent: Option<String>) {
+        if self.traces.insert(name.clone(), traceparent).is_none() || self.deferred.remove(&name).is_some() {
+            self.order.push(&name.namespace.clone(), name, 0);
+        }
+    }
+
+    /// Marks a stack as unsettled, but gives it no turn before `until`, unless something else does.
+    pub fn defer(&mut self, name: StackName, traceparent: Option<String>, until: Instant) {
         if self.traces.insert(name.clone(), traceparent).is_none() {
+            self.deferred.insert(name, until);
+        }
+    }
+
+    /// Waits until a deferred stack is due, and gives those that are their turns. It is safe to cancel.
+    pub async fn next_deferred(&mut self) {
+        let Some(first) = self.deferred.values().min().copied() else { return std::future::pending().await };
+        tokio::time::sleep_until(first).await;
+        for (name, _) in self.deferred.extract_if(.., |_, until| *until <= Instant::now()) {
             self.order.push(&name.namespace.clone(), name, 0);
         }
     }
 
     pub fn extend(&mut self, names: impl IntoIterator<Item = StackName>) {
         for name in names {
-            if !self.traces.contains_key(&name) {
-                self.insert(name, None);
-            }
+            let traceparent = self.traces.get(&name).cloned().flatten();
+            self.insert(name, traceparent);
         }
     }
 
@@ -39,6 +58,7 @@ impl Unsettled {
     /// Marks the stack as settled, and returns its `traceparent`. The outer `None` means that it was already
     /// settled.
     pub fn take(&mut self, name: &StackName) -> Option<Option<String>> {
+        self.deferred.remove(name);
         self.traces.remove(name)
     }
 

@@ -48,6 +48,7 @@ pub const AGENT_POOL: Kind = Kind(&Traits {
         stand_in: Some(StandIn { id: stand_in, is_listed }),
         // One pool is upgraded at a time, so that a failure stops the upgrade.
         waits_for_siblings: |sent, new| wanted_version(sent) < wanted_version(new),
+        least_seconds: [72, 0, 0],
         ..AKS_HOOKS
     },
 });

@@ -22,6 +22,7 @@ pub(super) const AKS_API_VERSION: &str = "2025-08-01";
 pub(super) const AKS_HOOKS: Hooks = Hooks {
     power: Some(Power { is_stopped: aks::is_stopped, start: "start", stop: "stop" }),
     user_maps: &["nodeLabels"],
+    least_seconds: [173, 76, 146],
     ..Hooks::NONE
 };
 pub(super) const AKS_LIMITS: Limits = {

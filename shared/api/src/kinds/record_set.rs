@@ -40,7 +40,7 @@ pub const RECORD_SET: Kind = Kind(&Traits {
         poll: None,
     },
     errors: ErrorCodes::NONE,
-    hooks: Hooks { occupies, ..Hooks::NONE },
+    hooks: Hooks { occupies, can_go_with_parent: true, ..Hooks::NONE },
 });
 
 pub(super) const SECTION: Section = Section {

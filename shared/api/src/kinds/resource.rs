@@ -46,7 +46,7 @@ pub const RESOURCE: Kind = Kind(&Traits {
     // A storage account or a database server reads as absent for a while after its write was accepted.
     creation: Creation::Hidden,
     // Nothing says that a list of an unknown type shows what a read does.
-    listing: Listing::Never,
+    listing: Listing::SubscriptionWide,
     // A gateway or a large database may take hours.
     deadline: Duration::from_hours(4),
     limits: Limits::NONE,

@@ -18,7 +18,7 @@ pub const RESOURCE_GROUP: Kind = Kind(&Traits {
     footprint: Footprint::None,
     parent: ParentTie::Loose,
     creation: Creation::Unconditional,
-    listing: Listing::Never,
+    listing: Listing::SubscriptionWide,
     deadline: Duration::from_hours(1),
     limits: Limits::NONE,
     errors: ErrorCodes::NONE,

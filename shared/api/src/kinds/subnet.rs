@@ -34,7 +34,7 @@ pub const SUBNET: Kind = Kind(&Traits {
     deadline: Duration::from_hours(1),
     limits: NETWORK_LIMITS,
     errors: ErrorCodes { contention: &[IN_USE], persistent: &["SubnetIsFull"], ..ErrorCodes::NONE },
-    hooks: Hooks::NONE,
+    hooks: Hooks { can_go_with_parent: true, can_be_embedded: true, ..Hooks::NONE },
 });
 
 pub(super) const SECTION: Section = Section {

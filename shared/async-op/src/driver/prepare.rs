@@ -64,7 +64,7 @@ impl<H: Host> Driver<'_, H> {
             return false;
         };
         let (arm, item) = (self.arm(), self.machine.item());
-        let looking = siblings.look_up(&arm, &item.id, self.machine.resync());
+        let looking = siblings.look_up(&arm, item, self.machine.resync());
         let resource = match give_way(self.host, looking).await {
             Some(ListAnswer::Entry(resource)) => resource,
             Some(ListAnswer::Unknown) => return false,

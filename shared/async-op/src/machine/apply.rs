@@ -37,6 +37,7 @@ impl Machine {
         let Some(resource) = &found.resource else { return self.absent(observation, declaration, now) };
         self.note_unmarked(found, declaration);
         let (mark, was_owned) = (self.mark(found), self.status.owned);
+        self.note_embedded(observation, &mark);
         if was_owned && mark != Mark::Ours && !self.item.rules.existing {
             self.note_lost_mark(now);
         }
@@ -72,6 +73,7 @@ impl Machine {
         let memory = match (self.status.owned, self.record.was_reset) {
             (true, _) => Memory::Ours,
             (false, true) => Memory::Lost,
+            (false, false) if self.may_be_embedded() => Memory::MayBeEmbedded,
             (false, false) => Memory::NotOurs,
         };
         match marks::read(&self.item, found, memory) {
@@ -141,7 +143,9 @@ impl Machine {
             Creation::Visible | Creation::Hidden => Precondition::Absent,
             Creation::Unconditional => Precondition::None,
         };
-        let write = Write::Put { body: self.body_to_create(&observation.found, declaration), precondition };
+        let mut body = self.body_to_create(&observation.found, declaration);
+        self.embed(observation, &mut body);
+        let write = Write::Put { body, precondition };
         Decision::write(Purpose::Create, write, None, declaration.clearable())
             .sending(declaration, observation)
     }

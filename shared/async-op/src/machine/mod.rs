@@ -5,6 +5,7 @@
 //! and when the pass has ended.
 
 mod apply;
+mod children;
 mod decision;
 mod declared;
 mod dry_run;
@@ -28,13 +29,13 @@ use std::time::Duration;
 
 use lazuli_api::{
     ArmId, BASE_FORMAT_VERSION, FORMAT_VERSION, Kind, Reason, Time,
-    v1::{Cause, Goal, ItemStatus, OperationRecord, Pace, Phase, ReconcileEvent},
+    v1::{Cause, Goal, Inputs, ItemStatus, OperationRecord, Pace, Phase, ReconcileEvent},
 };
 use lazuli_arm::{ArmError, ErrorClass, Precondition, Response, TagChange, WriteKind};
 use serde_json::Value;
 
 use self::decision::Decision;
-pub(crate) use self::dry_run::DryRun;
+pub(crate) use self::{children::child_in, dry_run::DryRun};
 use crate::{Declaration, Description, DesiredItem, Failure, Found, InvalidItem};
 
 /// How many writes may fail to remove a difference before Lazuli reports it and stops repairing.
@@ -136,6 +137,10 @@ pub struct Observation {
     pub equivalent: Option<Value>,
     /// The check values of the item's secrets, as the service's key gives them now.
     pub secret_checks: Vec<String>,
+    /// The children that a creation may include, each with its body.
+    pub embedded: Vec<(DesiredItem, Value)>,
+    /// The paths that are ours to clear if the parent's write has created the resource.
+    pub embedded_paths: Option<Vec<String>>,
 }
 
 /// The state machine of one item. It does no I/O, and takes the time as an argument.
@@ -148,7 +153,7 @@ pub struct Machine {
     /// Whether Azure has announced a change since the resource was last read.
     is_hinted: bool,
     periods: Periods,
-    /// This field and the next seven are copies of the [`ReconcileEvent`] fields of the same names.
+    /// This field and the next ten are copies of the [`ReconcileEvent`] fields of the same names.
     declared_at: i64,
     recent_stamps: Vec<i64>,
     confirmed_at: i64,
@@ -157,6 +162,9 @@ pub struct Machine {
     unclaimed_ids: Vec<String>,
     secret_checks: Vec<String>,
     granted_at: i64,
+    embedded_children: Vec<Inputs>,
+    embedded_as: Option<Box<Inputs>>,
+    parent_created_at: i64,
     /// When the request came that removes the item.
     removal_requested_at: Time,
     /// Whether the record was stored under an earlier lease, and no read has confirmed it yet.
@@ -181,6 +189,8 @@ pub struct Machine {
     notices: String,
     /// Whether the last write went to the tags API.
     is_tagging: bool,
+    /// Whether the last creation included children.
+    is_embedding: bool,
     is_dry_run: bool,
     jitter: fastrand::Rng,
 }
@@ -220,6 +230,9 @@ impl Machine {
             unclaimed_ids: Vec::new(),
             secret_checks: Vec::new(),
             granted_at: 0,
+            embedded_children: Vec::new(),
+            embedded_as: None,
+            parent_created_at: 0,
             removal_requested_at: now,
             is_inherited: false,
             record,
@@ -233,6 +246,7 @@ impl Machine {
             settling: Phase::Ready,
             notices: String::new(),
             is_tagging: false,
+            is_embedding: false,
             is_dry_run: false,
         };
         // The first reads are spread out, so that a restart causes no burst of them.
@@ -262,6 +276,10 @@ impl Machine {
         self.recent_stamps.clone_from(&event.recent_stamps);
         (self.may_cross, self.unclaimed_ids) = (event.may_cross, event.unclaimed_ids);
         (self.secret_checks, self.granted_at) = (event.secret_checks, event.granted_at);
+        let children = event.embedded_children.into_iter().filter(|child| !child.is_withdrawn);
+        self.embedded_children = children.filter_map(|child| child.inputs).collect();
+        (self.embedded_as, self.parent_created_at) =
+            (event.embedded_as.map(Box::new), event.parent_created_at);
         self.group = event.group.parse().ok();
         // An older coordinator names no time, and another machine's clock may be ahead.
         self.removal_requested_at =
@@ -318,6 +336,7 @@ impl Machine {
         let decision = self.decide(outcome, now);
         let action = self.carry_out(decision, now);
         self.note_phase(before, now);
+        self.note_failed_deletion();
         self.status.has_stand_in = self.is_rotating();
         action
     }
@@ -450,6 +469,9 @@ impl Machine {
     pub fn finish_untouched(&mut self) -> bool {
         if self.item.inputs.goal() == Goal::Forget && !self.status.is_finished() {
             self.forget();
+        }
+        if self.item.inputs.went_with_parent && !self.status.is_finished() && !self.is_operating() {
+            self.finish(Phase::Gone, Cause::default());
         }
         let is_untouched = self.is_removing() && self.item.rules.existing && !self.is_operating();
         if is_untouched && self.pace == Pace::Run {

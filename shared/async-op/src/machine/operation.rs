@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lazuli_api::{
-    Reason, Time, poll_interval,
+    Reason, Time,
     v1::{Operation, Pace, Phase, PollHandle, UnseenWrite, Verb, poll_handle::Target},
 };
 use lazuli_arm::{ArmError, ErrorClass, Response, is_resource};
@@ -109,6 +109,17 @@ impl Machine {
             Err(error) if self.is_tagging && !self.record.lacks_tags_api && calls_for_a_put(&error) => {
                 self.status.owned = operation.was_owned;
                 (self.record.operation, self.record.lacks_tags_api) = (None, true);
+                return Action::Observe { shown: None };
+            }
+            // One bad child must not keep its parent, and so all its siblings, from being created.
+            Err(error)
+                if self.is_embedding
+                    && verb == Verb::Create
+                    && error.class() == ErrorClass::Persistent
+                    && error.status().is_some() =>
+            {
+                self.status.owned = operation.was_owned;
+                (self.record.operation, self.record.embeds_nothing) = (None, true);
                 return Action::Observe { shown: None };
             }
             Err(error) => return self.refused(error, now),
@@ -228,7 +239,9 @@ impl Machine {
         let Some(operation) = &mut self.record.operation else { return Action::Rest };
         let age = now.since(Time(operation.started_at));
         // The wait is rounded up, because times are cut to whole milliseconds.
-        let wait = retry_after.map_or(poll_interval(age), |wait| wait + Duration::from_millis(1));
+        let wait = retry_after.map_or(self.item.kind.poll_interval(operation.verb(), age), |wait| {
+            wait + Duration::from_millis(1)
+        });
         operation.retry_after = retry_after.and_then(|wait| i64::try_from(wait.as_millis()).ok());
         if age < self.item.kind.deadline {
             self.show_operation();

@@ -128,6 +128,9 @@ impl Machine {
     /// Decides from a container's contents. Unless the inputs say otherwise, our own items in it have gone by
     /// now, so whatever is left is somebody else's, or was meant to stay.
     pub(super) fn inspected(&mut self, contents: &[ArmId], resource: &Value, now: Time) -> Decision {
+        if let Some(decision) = self.await_emptying(!contents.is_empty()) {
+            return decision;
+        }
         let Some(first) = contents.first() else {
             return match self.lasting_use(now) {
                 Some(cause) => self.release(cause, resource),

@@ -7,6 +7,9 @@ use lazuli_api::{Listing, Mark, PowerGoal, Time, shorten, v1::Agreement};
 use super::{Machine, status::MAX_MESSAGE_BYTES};
 use crate::{Declaration, Description, Found, body::State, fields::Earlier};
 
+/// For how long a parent counts as just made.
+const NEW_PARENT_AGE: Duration = Duration::from_mins(2);
+
 impl Machine {
     /// The time between two checks for drift.
     pub fn resync(&self) -> Duration {
@@ -17,7 +20,8 @@ impl Machine {
     /// move. So its items share one LIST, and different lists are spread out.
     pub fn await_resync(&mut self, now: Time) {
         let period = i64::try_from(self.periods.resync.as_millis()).unwrap_or(i64::MAX).max(1);
-        let moment = (self.item.list_key().unwrap_or(self.item.id.key()).0 >> 1).cast_signed() % period;
+        let list = self.item.list_key().map(|own| self.item.wide_list_key().unwrap_or(own));
+        let moment = (list.unwrap_or(self.item.id.key()).0 >> 1).cast_signed() % period;
         // A check right after the read that has settled it would be wasted.
         let earliest = now.0 + period / 10;
         self.next_pass = Time(earliest + (moment - earliest).rem_euclid(period));
@@ -47,6 +51,18 @@ impl Machine {
         self.item.kind.listing == Listing::DriftChecksAndReadBacks
             && !self.is_removing()
             && !self.is_operating()
+    }
+
+    /// Whether a list may tell that the resource is absent, in place of the read before its creation. That holds only
+    /// inside a parent that this stack has just made, and only until anything has been tried.
+    pub fn may_find_absent_in_list(&self, now: Time) -> bool {
+        let is_untried =
+            self.status.operations.is_empty() && self.status.last_error.is_none() && !self.status.owned;
+        now < Time(self.parent_created_at) + NEW_PARENT_AGE
+            && is_untried
+            && !self.is_inherited
+            && self.expected_write().is_some()
+            && !self.is_removing()
     }
 
     /// Whether this resource is ours and as declared, so that no write can follow from it.

@@ -23,6 +23,7 @@ impl Machine {
         self.record.raw.iter_mut().for_each(|raw| raw.writes = 0);
         self.guess_write();
         self.status.stalled = false;
+        self.status.needs_emptying &= self.is_removing();
         self.status.set_agreement(Agreement::Unknown);
         if let Some(operation) = &mut self.record.operation {
             operation.superseded = true;

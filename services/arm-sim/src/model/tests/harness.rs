@@ -110,7 +110,14 @@ pub struct Client {
 }
 
 pub fn settings(scale: f64) -> Settings {
-    Settings { scale: TimeScale(scale), operation_time: None, throttle: true, seed: 1, token_key: 2 }
+    Settings {
+        scale: TimeScale(scale),
+        operation_time: None,
+        vary: None,
+        throttle: true,
+        seed: 1,
+        token_key: 2,
+    }
 }
 
 impl Client {

@@ -23,7 +23,7 @@ pub(crate) struct Claims {
     grants: HashMap<ItemKey, Holding>,
     /// The stacks that use each id, sorted by name. Nearly every id has one user, for which a map would be
     /// ten times the size.
-    users: HashMap<ItemKey, Vec<(Arc<StackName>, Use)>>,
+    users: HashMap<ItemKey, Vec<(Arc<StackName>, Usage)>>,
     used_by: HashMap<Arc<StackName>, HashSet<ItemKey>>,
     /// The ids in or on which each stack has built something. Only stacks that use an id in common with
     /// another namespace are listed.
@@ -44,6 +44,16 @@ struct Holding {
     safe_outputs: Option<Box<[String]>>,
 }
 
+/// What one stack has to do with an id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Usage {
+    how: Use,
+    /// Whether its manifest has an item with the id.
+    is_declared: bool,
+    /// Whether it is about to delete the resource, and so cares who else uses it.
+    may_delete: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Use {
     /// The manifest declares the id, names it, or has something inside it.
@@ -52,7 +62,7 @@ pub(crate) enum Use {
     Ending,
     /// The use would be `Ending`, but the stack is paused.
     Paused,
-    /// The stack is removing the id itself, and so cares who else uses it.
+    /// The stack is removing the id itself.
     Removing,
 }
 
@@ -140,7 +150,7 @@ impl Claims {
                 self.grants.remove(key);
             }
             if is_released || was != now {
-                let concerned = users.iter().filter(|(_, using)| is_released || *using != Use::Lasting);
+                let concerned = users.iter().filter(|(_, using)| is_released || using.may_delete);
                 affected.extend(concerned.map(|(user, _)| StackName::clone(user)));
             }
             if users.is_empty() {
@@ -187,6 +197,16 @@ impl Claims {
 
     pub fn users(&self, key: ItemKey) -> impl Iterator<Item = &StackName> {
         self.users.get(&key).into_iter().flatten().map(|(user, _)| user.as_ref())
+    }
+
+    /// The stacks whose manifests have an item with this id.
+    pub fn declarers(&self, key: ItemKey) -> impl Iterator<Item = &StackName> {
+        self.users
+            .get(&key)
+            .into_iter()
+            .flatten()
+            .filter(|(_, it)| it.is_declared)
+            .map(|(user, _)| user.as_ref())
     }
 
     pub fn other_holder(&self, key: ItemKey, asking: &StackName) -> Option<&StackName> {
@@ -315,7 +335,8 @@ impl Claims {
         asking: &StackName,
     ) -> impl Iterator<Item = (&'a StackName, Use)> {
         let share_with = self.grants.get(&key).map_or(&[][..], |grant| &grant.share_with);
-        let users = self.users.get(&key).into_iter().flatten().map(|(user, using)| (user.as_ref(), *using));
+        let users =
+            self.users.get(&key).into_iter().flatten().map(|(user, using)| (user.as_ref(), using.how));
         users.filter(move |(user, _)| {
             *user != asking
                 && (user.namespace == asking.namespace
@@ -329,7 +350,7 @@ impl Claims {
     }
 }
 
-fn uses(stack: &Tracked) -> HashMap<ItemKey, Use> {
+fn uses(stack: &Tracked) -> HashMap<ItemKey, Usage> {
     let mut uses: HashMap<ItemKey, Use> =
         stack.removals.iter().map(|removal| (removal.id.key(), Use::Removing)).collect();
     let ending = if stack.stack().is_paused() { Use::Paused } else { Use::Ending };
@@ -343,5 +364,12 @@ fn uses(stack: &Tracked) -> HashMap<ItemKey, Use> {
     }
     let ids = stack.graph.items.iter().flat_map(|item| item.named_ids());
     uses.extend(ids.flat_map(ArmId::lineage).map(|id| (id.key(), Use::Lasting)));
-    uses
+    let deleted: HashSet<ItemKey> =
+        stack.removals.iter().filter(|it| it.rules.delete).map(|it| it.id.key()).collect();
+    let usage = |key, how| Usage {
+        how,
+        is_declared: stack.graph.index_of(key).is_some(),
+        may_delete: deleted.contains(&key),
+    };
+    uses.into_iter().map(|(key, how)| (key, usage(key, how))).collect()
 }

@@ -104,7 +104,7 @@ impl World {
         let views = schedule(&self.stack, &self.claims, MAX_MESSAGE).views;
         views
             .iter()
-            .filter(|view| matches!(view.progress, view::Progress::Unanswered))
+            .filter(|view| matches!(view.progress, Progress::Unanswered))
             .map(|v| v.path.into())
             .collect()
     }

@@ -14,8 +14,9 @@ fn each_item_starts_when_what_it_needs_is_ready_and_goes_in_reverse() {
     assert_eq!(record.values, ["10.20.0.10"]);
 
     world.delete();
-    let deleted: [&[&str]; 5] =
-        [&[LINK, DB, RECORD, CLUSTER], &[NIC, ZONE, SYSTEM, WORK], &[SUBNET], &[VNET], &[GROUP]];
+    // The zone's deletion takes one of its records along, and the vnet's its subnet.
+    let deleted: [&[&str]; 4] =
+        [&[LINK, RECORD, CLUSTER], &[NIC, ZONE, SYSTEM, WORK], &[VNET, DB], &[GROUP, SUBNET]];
     assert_eq!(world.run(), deleted);
 }
 
@@ -125,10 +126,10 @@ fn a_stack_waits_for_a_user_that_is_being_deleted_too() {
 
     std::mem::swap(&mut shop.claims, &mut blog.claims);
     shop.delete();
-    assert!(!shop.run().concat().contains(&SUBNET.to_owned()));
+    assert!(shop.run().concat().iter().all(|path| path != SUBNET && path != VNET));
     blog.succeed("networkInterfaces/guest");
     assert_eq!(shop.claims.update(&blog.stack.name(), Some(&blog.stack)), [shop.stack.name()].into());
-    assert_eq!(shop.run(), [[SUBNET], [VNET], [GROUP]]);
+    assert_eq!(shop.run(), [&[VNET][..], &[GROUP, SUBNET]]);
     assert_eq!([SUBNET, VNET, GROUP].map(|path| shop.goal(path)), [Goal::Delete; 3]);
 }
 

@@ -67,7 +67,7 @@ impl Bench {
         (self.status().phase().name(), &self.status().reason)
     }
 
-    fn edit(&mut self, change: impl FnOnce(&mut lazuli_api::v1::Inputs)) {
+    fn edit(&mut self, change: impl FnOnce(&mut Inputs)) {
         change(self.event.inputs.as_mut().unwrap());
         self.event.version.as_mut().unwrap().serial += 1;
         self.machine.accept(self.event.clone(), self.now).unwrap();

@@ -1,0 +1,142 @@
+//! Offers a new parent's children for creation in its own write, and tells each item whether its parent is new.
+
+use std::collections::HashMap;
+
+use lazuli_api::{
+    ArmId, Item, ItemKey,
+    v1::{EmbeddedChild, Inputs, Verb},
+};
+use prost::Message;
+
+use super::{Tracked, scheduler::Scheduler, view::Progress, wall};
+
+/// The room that a parent's event has for its children.
+const MAX_BYTES: usize = 64 << 10;
+/// Fewer siblings than this gain nothing from sharing a list.
+const MIN_SIBLINGS: usize = 4;
+
+impl Tracked {
+    /// What the parent's creation may have made of a child that has had no event of its own.
+    pub fn embedded_as(&self, id: &ArmId) -> Option<&Inputs> {
+        let parent =
+            self.dispatched.get(&id.parent()?.key()).filter(|_| !self.dispatched.contains_key(&id.key()))?;
+        let mut offered = parent.embedded_children.iter().filter_map(|child| child.inputs.as_ref());
+        offered.find(|inputs| inputs.id.eq_ignore_ascii_case(id.as_str()))
+    }
+}
+
+impl Scheduler<'_> {
+    fn may_embed(&self, child: &Item) -> bool {
+        child.kind.hooks.can_be_embedded
+            && child.rules.create
+            && child.extra_properties.is_none()
+            && child.bound_outputs().next().is_none()
+            && self.granted_to(child.id.key(), &child.rules).is_empty()
+    }
+
+    /// Adds to the first event of the item at `index`, if it has just been given one, the children that wait for nothing
+    /// else. `is_crossing` says whether an item reaches into another namespace.
+    pub(super) fn offer_children(
+        &mut self,
+        index: usize,
+        progress: &[Progress],
+        is_crossing: impl Fn(usize) -> bool,
+    ) {
+        let (stack, parent) = (self.stack, &self.stack.graph.items[index]);
+        let is_first = self.dispatch.last().is_some_and(|(key, _, event)| {
+            *key == parent.id.key()
+                && !stack.dispatched.contains_key(key)
+                && event.encoded_len() + 2 * MAX_BYTES < self.max_message_bytes
+        });
+        if !is_first || !parent.kind.marks_children() || !parent.rules.create || !parent.rules.update {
+            return;
+        }
+        let is_due = |(at, child): &(usize, &Item)| {
+            self.may_embed(child)
+                && child.rules.identity == parent.rules.identity
+                && child.needs.iter().all(|need| *need == index || progress[*need].is_ready())
+                && !is_crossing(*at)
+                && !stack.dispatched.contains_key(&child.id.key())
+                && wall::unclaimed_ids(stack, child, None, self.claims).is_empty()
+        };
+        let mut room = MAX_BYTES;
+        let offered = stack.graph.children(index).filter(is_due).map(|(_, child)| EmbeddedChild {
+            inputs: Some(Inputs { id: child.id.to_string(), spec: child.spec.clone(), ..Inputs::default() }),
+            is_withdrawn: false,
+        });
+        let offered = offered
+            .take_while(|child| room.checked_sub(child.encoded_len()).map(|rest| room = rest).is_some())
+            .collect();
+        if let Some((_, _, event)) = self.dispatch.last_mut() {
+            event.embedded_children = offered;
+        }
+    }
+
+    /// The children of an item's last event that its next must still name, since they may exist and have had no event.
+    pub(super) fn children_still_offered(&self, key: ItemKey) -> Vec<EmbeddedChild> {
+        let stack = self.stack;
+        let still = |offered: &EmbeddedChild| {
+            let inputs = offered.inputs.as_ref()?;
+            let key = inputs
+                .id
+                .parse::<ArmId>()
+                .ok()
+                .map(|id| id.key())
+                .filter(|key| !stack.dispatched.contains_key(key))?;
+            let is_unchanged = match stack.graph.get(key) {
+                Some(child) => child.spec == inputs.spec && self.may_embed(child),
+                None => stack.removals.iter().any(|it| it.id.key() == key).then_some(false)?,
+            };
+            Some(EmbeddedChild { is_withdrawn: offered.is_withdrawn || !is_unchanged, ..offered.clone() })
+        };
+        stack
+            .dispatched
+            .get(&key)
+            .into_iter()
+            .flat_map(|sent| &sent.embedded_children)
+            .filter_map(still)
+            .collect()
+    }
+
+    /// What an item's next event must say of its creation by its parent.
+    pub(super) fn embedded_as(&self, key: ItemKey, inputs: Option<&Inputs>) -> Option<Inputs> {
+        let stack = self.stack;
+        match stack.dispatched.get(&key) {
+            Some(_) if stack.last_status(key).is_some_and(|it| it.owned || it.was_created) => None,
+            Some(sent) => sent.embedded_as.clone(),
+            None => Some(Inputs {
+                spec: stack.embedded_as(&inputs?.id.parse().ok()?)?.spec.clone(),
+                ..Inputs::default()
+            }),
+        }
+    }
+
+    /// When the present apply created the parent of a new item that has many siblings, or else 0.
+    pub(super) fn parent_created_at(&self, item: &Item) -> i64 {
+        let stack = self.stack;
+        let created_at = || {
+            let is_new =
+                !stack.dispatched.contains_key(&item.id.key()) && item.kind.locked_parent().is_none();
+            let parent = is_new.then(|| item.id.parent())??.key();
+            let [only] = &stack.last_status(parent)?.operations[..] else { return None };
+            let is_just_made = only.verb() == Verb::Create
+                && only.error_code.is_empty()
+                && only.started_at >= stack.record().declared_at;
+            let siblings = is_just_made.then(|| self.sibling_counts.get_or_init(|| sibling_counts(stack)))?;
+            (siblings.get(&(parent, item.kind.name))? >= &MIN_SIBLINGS).then_some(only.ended_at)
+        };
+        created_at().unwrap_or(0)
+    }
+}
+
+/// How many items of each kind each parent has.
+fn sibling_counts(stack: &Tracked) -> HashMap<(ItemKey, &'static str), usize> {
+    let mut counts = HashMap::new();
+    for item in &stack.graph.items {
+        item.id
+            .parent()
+            .into_iter()
+            .for_each(|parent| *counts.entry((parent.key(), item.kind.name)).or_default() += 1);
+    }
+    counts
+}

@@ -1,0 +1,117 @@
+//! Creates children in their parent's write, and deletes them with it. Either saves an operation for each child.
+//!
+//! Both are attempts. Where anything is in the way, the children are written one by one.
+
+use std::collections::HashSet;
+
+use lazuli_api::{
+    ArmId, Kind, Mark, MarkLocation, Reason,
+    v1::{Goal, Inputs, Phase, Verb},
+};
+use serde_json::Value;
+
+use super::{Machine, Observation, decision::Decision};
+use crate::{DesiredItem, Failure, discovery::entries, ids_of, marks};
+
+impl Machine {
+    /// The children to include if the resource is created now.
+    pub(crate) fn children_to_embed(&self) -> Vec<DesiredItem> {
+        let is_first = !self.status.was_created && self.status.disappearances == 0;
+        if !is_first || self.record.embeds_nothing || self.is_dry_run || self.is_removing() {
+            return Vec::new();
+        }
+        self.embedded_children.iter().filter_map(|child| child.clone().try_into().ok()).collect()
+    }
+
+    /// Puts the children's bodies into the body that creates their parent, each with the mark that tells of it.
+    pub(super) fn embed(&mut self, observation: &Observation, body: &mut Value) {
+        self.is_embedding = false;
+        for (child, child_body) in &observation.embedded {
+            let MarkLocation::Parent { list } = child.kind.mark else { continue };
+            if !marks::note_embedded(&self.item, &child.id, body) {
+                continue;
+            }
+            let mut entry = child_body.clone();
+            entry["name"] = child.id.name().into();
+            match &mut body["properties"][list] {
+                Value::Array(entries) => entries.push(entry),
+                absent => *absent = vec![entry].into(),
+            }
+            self.is_embedding = true;
+        }
+    }
+
+    /// Whether the item's parent may have created it, and no read has told yet.
+    pub(crate) fn may_be_embedded(&self) -> bool {
+        self.embedded_as.is_some() && !self.status.was_created && !self.status.owned && !self.is_operating()
+    }
+
+    /// The item as its parent may have created it.
+    pub(crate) fn as_embedded(&self) -> Option<DesiredItem> {
+        let spec =
+            self.embedded_as.as_ref().filter(|_| self.may_be_embedded() && !self.is_removing())?.spec.clone();
+        Some(DesiredItem { inputs: Inputs { spec, ..self.item.inputs.clone() }, ..self.item.clone() })
+    }
+
+    /// Takes note that the parent's write has created the resource, with fields that are now ours to clear.
+    pub(super) fn note_embedded(&mut self, observation: &Observation, mark: &Mark) {
+        if let Some(paths) = observation.embedded_paths.as_ref().filter(|_| *mark == Mark::Ours) {
+            self.record.declared.clone_from(paths);
+            self.status.was_created = true;
+        }
+    }
+
+    /// Whether the item's deletion is to take children along.
+    pub(crate) fn takes_children_along(&self) -> bool {
+        let inputs = &self.item.inputs;
+        inputs.goal() == Goal::Delete
+            && !(inputs.taken_along.is_empty() && inputs.taken_along_if_embedded.is_empty())
+    }
+
+    /// Returns the ids of those of the resource's contents that its deletion may not take along.
+    pub(crate) fn others_among(&self, resource: &Value, contents: &[Value]) -> Result<Vec<ArmId>, Failure> {
+        let (item, inputs) = (&self.item, &self.item.inputs);
+        let listed: HashSet<&u64> = inputs.taken_along.iter().collect();
+        let is_taken = |id: &ArmId, child: &Value| match Kind::of(id) {
+            Some(kind) if kind.is_marked_on_parent() => {
+                listed.contains(&id.key().0)
+                    || (inputs.taken_along_if_embedded.contains(&id.key().0)
+                        && marks::is_embedded(item, resource, id))
+            }
+            Some(kind) => {
+                let written_by = if inputs.removed_at > 0 { inputs.removed_at } else { self.declared_at };
+                listed.contains(&id.key().0)
+                    && item.owner().read(id, marks::owner_tag(kind, child)) == Mark::Ours
+                    && marks::stamp_of(item, id, child).is_none_or(|stamp| stamp <= written_by)
+            }
+            None => false,
+        };
+        let ids = ids_of(contents)?.into_iter().zip(contents);
+        Ok(ids.filter(|(id, child)| !is_taken(id, child)).map(|(id, _)| id).collect())
+    }
+
+    /// Gives up on taking the children along, if the resource holds anything else or its deletion has failed.
+    pub(super) fn await_emptying(&mut self, holds_more: bool) -> Option<Decision> {
+        self.status.needs_emptying |= self.takes_children_along() && holds_more;
+        (self.status.needs_emptying && self.takes_children_along())
+            .then(|| Decision::wait(Phase::Deleting, Reason::Deleting, "what it holds must go first"))
+    }
+
+    pub(super) fn note_failed_deletion(&mut self) {
+        let has_failed = self
+            .status
+            .last_operation
+            .as_ref()
+            .is_some_and(|it| it.verb() == Verb::Delete && it.failure.is_some());
+        self.status.needs_emptying |= has_failed && self.takes_children_along();
+    }
+}
+
+/// A child as its parent's body shows it.
+pub(crate) fn child_in(parent: &Value, child: &DesiredItem) -> Option<Value> {
+    let MarkLocation::Parent { list } = child.kind.mark else { return None };
+    entries(&parent["properties"][list])
+        .iter()
+        .find(|entry| lazuli_arm::is_resource(entry, &child.id))
+        .cloned()
+}

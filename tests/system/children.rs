@@ -1,0 +1,182 @@
+//! The shortcuts that save operations and calls, none of which may touch what is somebody else's.
+
+use lazuli_tests::{manifest::*, *};
+use serde_json::{Value, json};
+
+const RUNNING: [&str; 4] = [COORDINATOR, NETWORK, NIC, DNS];
+
+fn with_subnets(count: usize) -> Value {
+    let subnet = |n| json!({"name": format!("s{n}"), "addressPrefix": format!("10.20.{n}.0/24")});
+    let subnets: Value = (0..count).map(subnet).collect();
+    stack(
+        "shop",
+        json!({"virtualNetworks": [{"name": "main", "addressPrefixes": ["10.20.0.0/16"], "subnets": subnets}]}),
+    )
+}
+
+fn with_records(count: usize) -> Value {
+    let records: Value =
+        (0..count).map(|n| json!({"name": format!("r{n}"), "type": "A", "values": ["10.20.1.4"]})).collect();
+    stack("shop", json!({"privateDnsZones": [{"name": "shop.internal", "records": records}]}))
+}
+
+/// The method and the last segment of each write.
+async fn writes(system: &System) -> Vec<String> {
+    let name = |write: &Entry| format!("{} {}", write.method, write.resource().rsplit('/').next().unwrap());
+    system.azure.log().await.writes().into_iter().map(name).collect()
+}
+
+#[tokio::test]
+async fn a_vnet_comes_and_goes_with_its_subnets_in_one_operation_and_each_is_ours() {
+    let mut system = System::with(&RUNNING).await;
+    system.azure.hold("PUT", "virtualNetworks").await;
+    system.apply(&with_subnets(8)).await;
+    system.azure.polled(&vnet("main")).await;
+    RUNNING.iter().for_each(|program| system.kill(program));
+    system.azure.release().await;
+    system.run(&RUNNING).await;
+    assert!(system.ready("shop").await.items().iter().all(|item| item["phase"] == "Ready"));
+    assert_eq!(writes(&system).await, ["PUT shop-rg", "PUT main"]);
+
+    system.apply_destroying(&with_subnets(7), &["virtualNetworks/main/subnets/s7"]).await;
+    system.ready("shop").await;
+    assert!(system.azure.look_up(&subnet("s7")).await.is_none());
+    system.azure.clear_log().await;
+    system.destroy("shop").await;
+    assert_eq!(writes(&system).await, ["DELETE main", "DELETE shop-rg"]);
+    system.azure.assert_empty().await;
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn what_changes_while_the_vnet_is_created_is_carried_out() {
+    let system = System::with(&RUNNING).await;
+    let mut manifest = with_subnets(2);
+    manifest["spec"]["virtualNetworks"][0]["subnets"][0]["serviceEndpoints"] = json!(["Microsoft.Storage"]);
+    system.azure.hold("PUT", "virtualNetworks").await;
+    system.apply(&manifest).await;
+    system.azure.polled(&vnet("main")).await;
+    assert_eq!(system.refusal("apply", json!({"stack": with_subnets(1)})).await["code"], "Protected");
+    system.apply_destroying(&with_subnets(1), &["virtualNetworks/main/subnets/s1"]).await;
+    system.azure.release().await;
+    system.ready("shop").await;
+    let subnets = system.azure.properties(&vnet("main")).await["subnets"].take();
+    assert!(list(&subnets).len() == 1 && !subnets.to_string().contains("Microsoft.Storage"), "{subnets:#}");
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn a_stack_that_is_deleted_while_its_vnet_is_created_leaves_nothing() {
+    let system = System::with(&RUNNING).await;
+    system.azure.hold("PUT", "virtualNetworks").await;
+    system.apply(&with_subnets(3)).await;
+    system.azure.polled(&vnet("main")).await;
+    system.delete("shop").await;
+    system.azure.release().await;
+    system.gone("shop").await;
+    system.azure.assert_empty().await;
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn a_subnet_that_azure_refuses_holds_up_neither_its_vnet_nor_its_siblings() {
+    let system = System::with(&RUNNING).await;
+    let mut manifest = with_subnets(2);
+    manifest["spec"]["virtualNetworks"][0]["subnets"][0]["routeTable"] =
+        json!(id_of("Microsoft.Network/routeTables/absent"));
+    system.apply(&manifest).await;
+    let is_settled = |stack: &Stack| {
+        stack.phase("virtualNetworks/main/subnets/s0") == "Failed"
+            && stack.phase("virtualNetworks/main/subnets/s1") == "Ready"
+    };
+    assert_eq!(
+        system.until("shop", "one failed subnet", is_settled).await.phase("virtualNetworks/main"),
+        "Ready"
+    );
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn a_vnet_with_a_foreign_subnet_or_user_stays_and_loses_only_what_is_ours_and_unused() {
+    let their_nic = format!("{GROUP}-theirs/providers/Microsoft.Network/networkInterfaces/theirs");
+    let in_s0 = json!({"ipConfigurations": [{"name": "a", "properties": {"subnet": {"id": subnet("s0")}}}]});
+    for (id, properties, staying) in
+        [(subnet("theirs"), json!({"addressPrefix": "10.20.99.0/24"}), "theirs"), (their_nic, in_s0, "s0")]
+    {
+        let system = System::with(&RUNNING).await;
+        system.converge(&with_subnets(3)).await;
+        system.azure.put(&id, json!({"location": "westeurope", "properties": properties})).await;
+        system.destroy("shop").await;
+        let subnets = system.azure.properties(&vnet("main")).await["subnets"].take();
+        assert_eq!(Vec::from_iter(list(&subnets).iter().map(|it| text(&it["name"]))), [staying]);
+        assert!(system.azure.log().await.calls("DELETE", &vnet("main")).is_empty());
+        system.finish().await;
+    }
+}
+
+#[tokio::test]
+async fn a_zone_takes_its_records_along_unless_one_has_become_somebody_elses() {
+    let system = System::with(&RUNNING).await;
+    system.converge(&with_records(20)).await;
+    system.azure.clear_log().await;
+    system.destroy("shop").await;
+    assert_eq!(writes(&system).await, ["DELETE shop.internal", "DELETE shop-rg"]);
+
+    system.converge(&with_records(3)).await;
+    system.azure.remove(&record("r1")).await;
+    system
+        .azure
+        .put(&record("r1"), json!({"properties": {"ttl": 60, "aRecords": [{"ipv4Address": "10.9.9.9"}]}}))
+        .await;
+    system.destroy("shop").await;
+    for (name, stays) in [("r0", false), ("r1", true), ("r2", false)] {
+        assert_eq!(system.azure.look_up(&record(name)).await.is_some(), stays, "{name}");
+    }
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn one_list_replaces_the_first_reads_only_in_a_new_group_and_spares_what_it_shows() {
+    let system = System::with(&RUNNING).await;
+    let names: Vec<String> = (0..30).map(|n| format!("n{n}")).collect();
+    let names: Vec<&str> = names.iter().map(String::as_str).collect();
+    system.azure.hold("PUT", "virtualNetworks").await;
+    system.apply(&with_nics(&names[..20])).await;
+    system.azure.polled(&vnet("main")).await;
+    let in_nodes =
+        json!({"ipConfigurations": [{"name": "a", "properties": {"subnet": {"id": subnet("nodes")}}}]});
+    system.azure.put(&nic("n7"), json!({"location": "westeurope", "properties": in_nodes})).await;
+    system.azure.release().await;
+    let is_done =
+        |ready: u64| move |stack: &Stack| stack.is("Stalled") && stack.0["status"]["readyItems"] == ready;
+    let stack = system.until("shop", "all but one", is_done(22)).await;
+    assert_eq!(stack.item("networkInterfaces/n7")["reason"], "NotOwned");
+    let log = system.azure.log().await;
+    assert!(log.writes_to(&nic("n7")).is_empty() && log.calls("GET", &nic("n8")).is_empty());
+
+    system.apply(&with_nics(&names)).await;
+    system.until("shop", "the later ones", is_done(32)).await;
+    assert_eq!(system.azure.log().await.first("GET", &nic("n25")).status, Some(404));
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn lists_across_a_subscription_find_drift_in_a_subnet_and_a_group() {
+    let mut system = System::with(&[]).await;
+    system.set("LAZULI_RESYNC", "2s");
+    system.run(&[COORDINATOR, NETWORK]).await;
+    for name in ["a", "b", "c", "d"] {
+        let mut manifest = moved(with_subnets(1), name, SUBSCRIPTION);
+        manifest["spec"]["tags"] = json!({"env": "prod"});
+        system.converge(&manifest).await;
+    }
+    let [subnet, group] = [subnet("s0"), GROUP.into()].map(|id| moved_id(&id, "c", SUBSCRIPTION));
+    let wide = format!("/subscriptions/{SUBSCRIPTION}/providers/Microsoft.Network/virtualNetworks");
+    system.azure.clear_log().await;
+    system.azure.until("a wide list", |log| !log.calls("GET", &wide).is_empty()).await;
+    system.azure.edit(&subnet, json!({"addressPrefix": "10.20.77.0/24"})).await;
+    system.azure.patch(&group, json!({"tags": {"env": "drifted"}})).await;
+    let log = system.azure.until("both repairs", |log| log.writes().len() == 2).await;
+    assert_eq!([log.writes_to(&subnet), log.writes_to(&group)], [["PUT"], ["PATCH"]]);
+    system.finish().await;
+}
