@@ -83,7 +83,7 @@ async fn a_subnet_that_azure_refuses_holds_up_neither_its_vnet_nor_its_siblings(
     let system = System::with(&RUNNING).await;
     let mut manifest = with_subnets(2);
     manifest["spec"]["virtualNetworks"][0]["subnets"][0]["routeTable"] =
-        json!(id_of("Microsoft.Network/routeTables/absent"));
+        json!(id_of("Network/routeTables/absent"));
     system.apply(&manifest).await;
     let is_settled = |stack: &Stack| {
         stack.phase("virtualNetworks/main/subnets/s0") == "Failed"

@@ -42,6 +42,7 @@ impl<'a> RemovalOrder<'a> {
             let whole = *by_key.get(&part.parent?)?;
             let goes_along = part.kind.is_part_of_parent()
                 || (can_be_taken_along(stack, part, whole, &by_key)
+                    && may_wait_for(whole)
                     && !*parents_stay.entry(whole.id.key()).or_insert_with(|| stays(whole)));
             goes_along.then_some((part.id.key(), whole))
         };
