@@ -339,3 +339,51 @@ async fn a_restored_stack_whose_range_has_since_gone_to_another_gets_a_new_one()
     assert_eq!(all_ranges(&system).await, ["10.64.0.0/24", "10.64.1.0/24", "10.64.3.0/24"]);
     system.finish().await;
 }
+
+#[tokio::test]
+async fn after_a_lost_store_nothing_takes_or_frees_an_old_range_and_its_own_stack_gets_it_back() {
+    let mut system = with_pool(&["10.64.0.0/24"]).await;
+    range_for(&system, "old").await;
+    lose_the_store(&mut system).await;
+    system.define(&address_pool(json!({"prefixes": ["10.64.0.0/24"], "namespaces": ["*"]}))).await;
+    let effect = json!({"kind": "error", "status": 403, "code": "AuthorizationFailed"});
+    let list = format!("{SUBSCRIPTION}/providers/microsoft.network/virtualnetworks");
+    system.azure.fault(json!({"method": "GET", "pathContains": list, "effect": effect})).await;
+    system.apply(&with_vnet("stated", json!({"addressPrefixes": ["10.64.0.0/25"]}))).await;
+    let stalled = system.until("stated", "a stall", |stack| stack.is("Stalled")).await;
+    assert!(text(&stalled.condition("Stalled")["message"]).contains("AuthorizationFailed"), "{stalled:?}");
+    system.azure.clear_faults().await;
+    system.until_reason("stated", "virtualNetworks/main", "RangeTaken").await;
+
+    assert!(system.ask_in("web", "apply", json!({"stack": spoke("old")})).await["error"].is_null());
+    system.until_in("web", "old", "a stall", |stack| stack.is("Stalled")).await;
+    system.exits_with(0, "delete web/old --abandon --wait").await;
+    assert!(system.exits_with(0, "describe pool/spokes").await.contains("10.64.0.0/24  default/old"));
+    assert_eq!(range_for(&system, "old").await, "10.64.0.0/24");
+    assert_eq!(all_ranges(&system).await, ["10.64.0.0/24"]);
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn an_old_snapshot_does_not_make_a_vnet_again_on_a_range_that_has_gone_to_another() {
+    let mut system = with_pool(&["10.64.0.0/24"]).await;
+    range_for(&system, "first").await;
+    RUNNING.iter().for_each(|program| system.kill(program));
+    let snapshot = system.nats.snapshot().await;
+    system.run(&RUNNING).await;
+    system
+        .apply_destroying(&moved(stack("first", json!({})), "first", SUBSCRIPTION), &["virtualNetworks/main"])
+        .await;
+    system.ready("first").await;
+    assert_eq!(range_for(&system, "heir").await, "10.64.0.0/24");
+    RUNNING.iter().for_each(|program| system.kill(program));
+    system.nats.go_back_to(&snapshot).await;
+    system.run(&RUNNING).await;
+
+    system.reconcile("first").await;
+    system.until("first", "a stall", |stack| stack.is("Stalled")).await;
+    system.apply(&spoke("first")).await;
+    system.until_reason("first", "virtualNetworks/main", "RangeTaken").await;
+    assert_eq!(all_ranges(&system).await, ["10.64.0.0/24"]);
+    system.finish().await;
+}

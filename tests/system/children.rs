@@ -79,20 +79,64 @@ async fn a_stack_that_is_deleted_while_its_vnet_is_created_leaves_nothing() {
 }
 
 #[tokio::test]
-async fn a_subnet_that_azure_refuses_holds_up_neither_its_vnet_nor_its_siblings() {
+async fn after_a_refusal_or_a_failure_the_subnets_are_created_one_by_one() {
+    let refusal = json!({"kind": "error", "status": 400, "code": "InvalidResourceReference"});
+    for effect in [refusal, json!({"kind": "failOperation", "code": "InternalServerError"})] {
+        let system = System::with(&RUNNING).await;
+        system
+            .azure
+            .fault(json!({"method": "PUT", "type": "virtualNetworks", "count": 1, "effect": effect}))
+            .await;
+        system.converge(&with_subnets(2)).await;
+        let log = system.azure.log().await;
+        let subnets = |write: &&Entry| write.body["properties"]["subnets"].as_array().map_or(0, Vec::len);
+        assert_eq!(Vec::from_iter(log.calls("PUT", &vnet("main")).iter().map(subnets)), [2, 0]);
+        assert_eq!([log.writes_to(&subnet("s0")), log.writes_to(&subnet("s1"))], [["PUT"], ["PUT"]]);
+        system.finish().await;
+    }
+}
+
+#[tokio::test]
+async fn a_subnet_that_another_namespace_names_keeps_its_vnet() {
     let system = System::with(&RUNNING).await;
-    let mut manifest = with_subnets(2);
-    manifest["spec"]["virtualNetworks"][0]["subnets"][0]["routeTable"] =
-        json!(id_of("Network/routeTables/absent"));
-    system.apply(&manifest).await;
-    let is_settled = |stack: &Stack| {
-        stack.phase("virtualNetworks/main/subnets/s0") == "Failed"
-            && stack.phase("virtualNetworks/main/subnets/s1") == "Ready"
-    };
-    assert_eq!(
-        system.until("shop", "one failed subnet", is_settled).await.phase("virtualNetworks/main"),
-        "Ready"
+    let mut hub = with_subnets(2);
+    hub["spec"]["virtualNetworks"][0]["subnets"][0]["shareWith"] = json!(["web"]);
+    system.converge(&hub).await;
+    let app =
+        stack("app", json!({"paused": true, "networkInterfaces": [{"name": "a", "subnet": subnet("s0")}]}));
+    assert!(
+        system.ask_in("web", "apply", json!({"stack": moved(app, "app", SUBSCRIPTION)})).await["error"]
+            .is_null()
     );
+    system.accepted("delete", json!({"name": "shop", "force": true})).await;
+    system.gone("shop").await;
+    assert!(
+        system.azure.look_up(&subnet("s0")).await.is_some()
+            && system.azure.look_up(&subnet("s1")).await.is_none()
+    );
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn a_subnet_is_not_created_with_what_is_no_longer_shared() {
+    let system = System::with(&[COORDINATOR, NETWORK, RESOURCES]).await;
+    let bank = |share_with: Value| {
+        let rules = resource("rules", "Network/networkSecurityGroups", json!({"shareWith": share_with}));
+        json!({"stack": moved(stack("bank", json!({"resources": [rules]})), "bank", SUBSCRIPTION)})
+    };
+    system.ask_in("bank", "apply", bank(json!(["default"]))).await;
+    system.until_in("bank", "bank", "Ready", |stack| stack.is("Ready")).await;
+    system.converge(&stack("shop", json!({}))).await;
+    system.accepted("pause", json!({"name": "shop"})).await;
+    let mut manifest = with_subnets(1);
+    let rules = moved_id(&id_of("Network/networkSecurityGroups/rules"), "bank", SUBSCRIPTION);
+    manifest["spec"]["virtualNetworks"][0]["subnets"][0]["networkSecurityGroup"] = json!(rules);
+    system.apply(&manifest).await;
+    system.until_reason("shop", "virtualNetworks/main", "Paused").await;
+    system.ask_in("bank", "apply", bank(json!([]))).await;
+    system.accepted("resume", json!({"name": "shop"})).await;
+    system.until("shop", "its vnet", |stack| stack.phase("virtualNetworks/main") == "Ready").await;
+    assert!(system.azure.look_up(&subnet("s0")).await.is_none());
     system.finish().await;
 }
 

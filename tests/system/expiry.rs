@@ -159,3 +159,24 @@ async fn an_old_copy_of_the_store_deletes_no_stack_that_has_since_lost_its_ttl()
     assert!(system.azure.look_up(&subnet("nodes")).await.is_some());
     system.finish().await;
 }
+
+#[tokio::test]
+async fn an_old_export_deletes_no_stack_whose_ttl_has_since_grown_however_it_is_resumed() {
+    const RUNNING: [&str; 2] = [COORDINATOR, NETWORK];
+    let mut system = System::with(&RUNNING).await;
+    system.converge(&expiring("shop", "1h")).await;
+    let export = system.file("export.json", &system.exits_with(0, "export").await);
+    system.converge(&expiring("shop", "720h")).await;
+    RUNNING.iter().for_each(|program| system.kill(program));
+    system.nats.wipe().await;
+    system.run(&[COORDINATOR]).await;
+    assert_eq!(system.command("lazuli", &["restore", "-f", &export]).await.code, Some(0));
+    system.accepted("resume", json!({"name": "shop"})).await;
+    system.run(&[NETWORK]).await;
+    system.until("shop", "a stall", |stack| stack.condition("Stalled")["reason"] == "Superseded").await;
+
+    system.accepted("resume", json!({"name": "shop"})).await;
+    assert!(system.ready("shop").await.0["status"]["expiryTime"].is_null());
+    assert!(system.apply(&expiring("shop", "1h")).await.0["status"]["expiryTime"].is_string());
+    system.finish().await;
+}

@@ -384,3 +384,30 @@ async fn one_trace_follows_it_from_the_command_to_azure() {
     .await;
     system.finish().await;
 }
+
+#[tokio::test]
+async fn an_apply_on_an_old_copy_of_the_store_does_not_undo_a_rollout() {
+    const PROGRAMS: [&str; 3] = [COORDINATOR, NETWORK, ROLLOUT];
+    let mut system = System::with(&PROGRAMS).await;
+    system.define(&release(1, json!([]))).await;
+    system.tenants(&["acme"]).await;
+    PROGRAMS.iter().for_each(|program| system.kill(program));
+    let snapshot = system.nats.snapshot().await;
+    system.run(&PROGRAMS).await;
+    system.define(&release(2, json!([]))).await;
+    system.exits_with(0, "rollout start tenant --wait").await;
+    PROGRAMS.iter().for_each(|program| system.kill(program));
+    system.nats.go_back_to(&snapshot).await;
+    system.azure.clear_log().await;
+    system.run(&PROGRAMS).await;
+
+    system.reconcile("acme").await;
+    system.until("acme", "a stall", |stack| stack.condition("Stalled")["reason"] == "Superseded").await;
+    let refusal = system.refusal("apply", json!({"stack": tenant("acme")})).await;
+    assert!(text(&refusal["message"]).contains("apply that template first"), "{refusal}");
+    system.define(&release(2, json!([]))).await;
+    system.tenants(&["acme"]).await;
+    assert_eq!(system.revision_of("acme").await, 2);
+    assert!(system.azure.log().await.writes().is_empty());
+    system.finish().await;
+}

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use crate::{
     Item,
-    v1::{StackSpec, Subnet, VirtualNetwork, inputs::Spec},
+    v1::{Inputs, StackSpec, Subnet, VirtualNetwork, inputs::Spec},
     validate::scope::Scope,
 };
 
@@ -133,10 +133,26 @@ impl StackSpec {
     }
 }
 
+fn asks_a_pool(spec: &Option<Spec>) -> bool {
+    matches!(spec, Some(Spec::VirtualNetwork(network)) if network.address_from.is_some())
+}
+
+impl Inputs {
+    /// Whether the item is a network that gets its ranges from a pool.
+    pub fn asks_for_ranges(&self) -> bool {
+        asks_a_pool(&self.spec)
+    }
+}
+
 impl Item {
+    /// Whether it is a network that the stack may create.
+    pub fn is_own_network(&self) -> bool {
+        matches!(self.spec, Some(Spec::VirtualNetwork(_))) && self.rules.create
+    }
+
     /// Whether it is a network that gets its ranges from a pool.
     pub fn asks_for_ranges(&self) -> bool {
-        matches!(&self.spec, Some(Spec::VirtualNetwork(network)) if network.address_from.is_some())
+        asks_a_pool(&self.spec)
     }
 
     /// The address ranges of a network or a subnet.

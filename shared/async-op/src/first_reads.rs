@@ -1,43 +1,54 @@
 //! Replaces the reads before many siblings' creations with one LIST, inside a parent that has just been made.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
 
 use lazuli_api::{ArmId, ItemKey};
 use lazuli_arm::{Arm, Target};
-use tokio::{sync::Mutex, time::Instant};
+use tokio::{sync::Mutex, time::sleep};
 
 use crate::body::{PAGE, ids_of};
 
-/// How long a list serves after its answer. A read of one resource may be as old when its write is sent.
-const FRESH_FOR: Duration = Duration::from_millis(500);
+/// How long a list waits for others to join it.
+const GATHERING: Duration = Duration::from_millis(15);
 
 #[derive(Default)]
-pub(crate) struct FirstReads(Mutex<State>);
+pub(crate) struct FirstReads {
+    sent: AtomicU64,
+    last: Mutex<Last>,
+}
 
 #[derive(Default)]
-enum State {
+enum Last {
     #[default]
-    Unread,
-    Read(HashSet<ItemKey>, Instant),
+    None,
+    /// The number of the last list, and what it has shown.
+    List(u64, HashSet<ItemKey>),
     /// A list has failed, or has grown past one page, so each resource is read by itself.
     Useless,
 }
 
 impl FirstReads {
-    /// Whether a fresh list of the resource's siblings lacks it.
+    /// Whether the resource is missing from a list that was sent after this call, and so is no older than a read would be.
     pub async fn lacks(&self, arm: &Arm, id: &ArmId) -> bool {
-        let mut state = self.0.lock().await;
-        match &*state {
-            State::Useless => return false,
-            State::Read(keys, at) if at.elapsed() < FRESH_FOR => return !keys.contains(&id.key()),
-            State::Read(..) | State::Unread => {}
+        let too_old = self.sent.load(Ordering::SeqCst);
+        let mut last = self.last.lock().await;
+        match &*last {
+            Last::Useless => return false,
+            Last::List(number, keys) if *number > too_old => return !keys.contains(&id.key()),
+            Last::List(..) | Last::None => {}
         }
+        sleep(GATHERING).await;
+        let number = self.sent.fetch_add(1, Ordering::SeqCst) + 1;
         let listed = arm.list(Target::Siblings(id)).await.ok().and_then(|entries| ids_of(&entries).ok());
         let Some(ids) = listed.filter(|ids| ids.len() < PAGE) else {
-            *state = State::Useless;
+            *last = Last::Useless;
             return false;
         };
-        *state = State::Read(ids.iter().map(ArmId::key).collect(), Instant::now());
+        *last = Last::List(number, ids.iter().map(ArmId::key).collect());
         !ids.contains(id)
     }
 }

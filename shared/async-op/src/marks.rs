@@ -187,13 +187,14 @@ pub(crate) fn replace(item: &DesiredItem, body: &mut Value) {
 }
 
 /// Stamps a body that has our mark. Like the mark, the stamp includes a hash of the id, so it is ignored if
-/// the tags are copied to another resource.
-pub(crate) fn stamp(item: &DesiredItem, time: i64, body: &mut Value) {
+/// the tags are copied to another resource. `revision` names that of the stack's template, or is empty.
+pub(crate) fn stamp(item: &DesiredItem, time: i64, revision: &str, body: &mut Value) {
     let Some(tags) = tags_mut(item.kind, body).filter(|_| time > 0) else { return };
     tags.retain(|key, _| !key.eq_ignore_ascii_case(STAMP_TAG));
     let mut mark = item.owner().mark(&item.id);
     if item.kind.tag_map().is_some_and(|map| tags.len() < map.max) {
-        tags.insert(STAMP_TAG.to_owned(), format!("{time}.{}", item.id.short_hash()).into());
+        let stamp = format!("{time}.{}.{revision}", item.id.short_hash());
+        tags.insert(STAMP_TAG.to_owned(), stamp.trim_end_matches('.').into());
     } else {
         mark += &format!("{STAMP_SEPARATOR}{time}");
     }
@@ -207,11 +208,21 @@ pub(crate) fn stamp_of(item: &DesiredItem, id: &ArmId, resource: &Value) -> Opti
     let (owner, kind) = (item.owner(), item.kind_of(id)?);
     let mark = owner_tag(kind, resource).filter(|mark| owner.read(id, Some(mark)) == Mark::Ours)?;
     let in_own_tag = || {
-        let (_, stamp) = tags(kind, resource).find(|(key, _)| key == STAMP_TAG)?;
-        stamp.split_once('.').filter(|(_, hash)| *hash == id.short_hash()).map(|(time, _)| time)
+        let mut parts = stamp_parts(kind, resource);
+        parts.next().filter(|_| parts.next() == Some(&id.short_hash()))
     };
     let time = mark.split_once(STAMP_SEPARATOR).map(|(_, time)| time).or_else(in_own_tag)?;
     time.parse().ok().filter(|time| (1..MAX_STAMP).contains(time))
+}
+
+fn stamp_parts(kind: Kind, resource: &Value) -> impl Iterator<Item = &str> {
+    tags(kind, resource).find(|(key, _)| key == STAMP_TAG).into_iter().flat_map(|(_, stamp)| stamp.split('.'))
+}
+
+/// The template's revision that the resource's stamp names, or nothing.
+pub(crate) fn stamped_revision(item: &DesiredItem, id: &ArmId, resource: &Value) -> String {
+    let revision = item.kind_of(id).and_then(|kind| stamp_parts(kind, resource).nth(2));
+    revision.filter(|it| it.chars().all(|it| it.is_ascii_hexdigit())).unwrap_or_default().to_owned()
 }
 
 /// Whether a resource that a search has found has this owner's mark.

@@ -98,10 +98,10 @@ impl Answerer {
                 answer = discovery::marked(&found, Owner(&owner))?;
             }
             Some(About::Subscriptions(_)) => {
-                answer.subscriptions = none_if_refused(arm.subscriptions().await)?
+                answer.subscriptions = none_if_absent(arm.subscriptions().await)?
             }
             Some(About::Networks(installation)) => {
-                answer.networks = none_if_refused(self.resources.networks(&arm, &id?, &installation).await)?;
+                answer.networks = none_if_absent(self.resources.networks(&arm, &id?, &installation).await)?;
             }
             Some(About::Secret(question)) => answer.secret = self.secret(&question)?,
             Some(About::Check(writes)) => {
@@ -165,10 +165,10 @@ impl Answerer {
     }
 }
 
-/// A list that ARM refuses to show counts as empty, since asking again would not help.
-fn none_if_refused<T>(listed: Result<Vec<T>, ArmError>) -> Result<Vec<T>, Failure> {
+/// A list that ARM does not have, as in a subscription that does not exist, counts as empty.
+fn none_if_absent<T>(listed: Result<Vec<T>, ArmError>) -> Result<Vec<T>, Failure> {
     match listed {
-        Err(error) if matches!(error.status(), Some(400..=405)) => Ok(Vec::new()),
+        Err(error) if matches!(error.status(), Some(400 | 404 | 405)) => Ok(Vec::new()),
         listed => Ok(listed?),
     }
 }

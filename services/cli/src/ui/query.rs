@@ -27,6 +27,12 @@ impl Query {
         self.get("page").parse::<u32>().unwrap_or(1).max(1) as usize
     }
 
+    pub fn without(&self, name: &str) -> Self {
+        let mut rest = self.clone();
+        rest.0.remove(name);
+        rest
+    }
+
     /// A link to this page with one field changed. It leads to the first page of the result, and never has the token.
     pub fn with(&self, name: &str, value: &str) -> String {
         let kept = self.0.iter().filter(|(key, _)| ![name, "page", "token", "done"].contains(&key.as_str()));

@@ -47,6 +47,7 @@ pub fn router(console: Arc<Console>, door: Guard) -> Router {
     // The address that is printed has no prefix, and so needs the token.
     Router::new()
         .nest(base(), pages.clone())
+        .route(&format!("{}/", base()), get(stacks))
         .merge(pages)
         .fallback(async |State(console): Shared| console.failure(&not_found("there is no such page"), None))
         .layer(middleware::from_fn_with_state(door, guard))

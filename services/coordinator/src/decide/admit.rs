@@ -290,6 +290,7 @@ pub(crate) fn restore(
         template,
         expiry_time,
         export_time,
+        applied_time,
         ..
     }: ExportedStack,
     installation: &str,
@@ -319,6 +320,8 @@ pub(crate) fn restore(
     Ok(StackRecord {
         template,
         expires_at: expiry_time.map_or(record.expires_at, |time| Time::from(time).0.max(1)),
+        declared_at: applied_time
+            .map_or(record.declared_at, |time| Time::from(time).0.clamp(1, record.declared_at)),
         restored,
         pause,
         secret_salt,
@@ -350,7 +353,16 @@ pub(crate) fn pause(current: &Tracked, reason: &str, now: Time) -> Result<Option
 /// Returns the resumed record, or `None` if the stack is not paused and the request lifts no supersession.
 pub(crate) fn resume(current: &Tracked, asked: Asked) -> Option<StackRecord> {
     (current.stack().is_paused() || lifts_a_supersession(current, asked)).then(|| {
-        let mut record = confirm(current, StackRecord { pause: None, ..current.to_record() }, asked);
+        let mut record = StackRecord { pause: None, ..current.to_record() };
+        if is_behind(current, asked) {
+            // The `ttl` may have been lifted since, so it takes an apply to start it again.
+            record = StackRecord { expires_at: 0, ..confirm(current, record, asked) };
+        } else if current.changes_by_itself() {
+            // Azure may not have been read yet, and a later stamp there must still stop the stack.
+            raise_confirmed_at(current, &mut record, asked);
+        } else {
+            record = confirm(current, record, asked);
+        }
         set_paused(&mut record, false);
         expiry::grant_grace(&mut record, asked.now());
         record

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use lazuli_api::{
     ArmId, Item, ItemKey,
-    v1::{EmbeddedChild, Inputs, Verb},
+    v1::{EmbeddedChild, Inputs, Verb, inputs::Spec},
 };
 use prost::Message;
 
@@ -26,16 +26,9 @@ impl Tracked {
 }
 
 impl Scheduler<'_> {
-    fn may_embed(&self, child: &Item) -> bool {
-        child.kind.hooks.can_be_embedded
-            && child.rules.create
-            && child.extra_properties.is_none()
-            && child.bound_outputs().next().is_none()
-            && self.granted_to(child.id.key(), &child.rules).is_empty()
-    }
-
-    /// Adds to the first event of the item at `index`, if it has just been given one, the children that wait for nothing
-    /// else. `is_crossing` says whether an item reaches into another namespace.
+    /// Notes the children that an event for the item at `index` would offer. The first event offers those that wait for
+    /// nothing else, and a later one can only withdraw them. `is_crossing` says whether an item reaches into another
+    /// namespace.
     pub(super) fn offer_children(
         &mut self,
         index: usize,
@@ -43,55 +36,69 @@ impl Scheduler<'_> {
         is_crossing: impl Fn(usize) -> bool,
     ) {
         let (stack, parent) = (self.stack, &self.stack.graph.items[index]);
-        let is_first = self.dispatch.last().is_some_and(|(key, _, event)| {
-            *key == parent.id.key()
-                && !stack.dispatched.contains_key(key)
-                && event.encoded_len() + 2 * MAX_BYTES < self.max_message_bytes
-        });
-        if !is_first || !parent.kind.marks_children() || !parent.rules.create || !parent.rules.update {
+        if !parent.kind.marks_children() {
             return;
         }
-        let is_due = |(at, child): &(usize, &Item)| {
-            self.may_embed(child)
+        let is_due = |at: usize| {
+            let child = &stack.graph.items[at];
+            let is_plain = child.extra_properties.is_none() && child.bound_outputs().next().is_none();
+            child.kind.hooks.can_be_embedded
+                && is_plain
+                && child.rules.create
+                && parent.rules.update
                 && child.rules.identity == parent.rules.identity
+                && self.granted_to(child.id.key(), &child.rules).is_empty()
                 && child.needs.iter().all(|need| *need == index || progress[*need].is_ready())
-                && !is_crossing(*at)
+                && !is_crossing(at)
                 && !stack.dispatched.contains_key(&child.id.key())
                 && wall::unclaimed_ids(stack, child, None, self.claims).is_empty()
         };
-        let mut room = MAX_BYTES;
-        let offered = stack.graph.children(index).filter(is_due).map(|(_, child)| EmbeddedChild {
-            inputs: Some(Inputs { id: child.id.to_string(), spec: child.spec.clone(), ..Inputs::default() }),
-            is_withdrawn: false,
-        });
-        let offered = offered
-            .take_while(|child| room.checked_sub(child.encoded_len()).map(|rest| room = rest).is_some())
-            .collect();
-        if let Some((_, _, event)) = self.dispatch.last_mut() {
-            event.embedded_children = offered;
-        }
+        let offered = if stack.dispatched.contains_key(&parent.id.key()) {
+            self.children_still_offered(parent.id.key(), |key, spec| {
+                stack.graph.index_of(key).is_some_and(|at| stack.graph.items[at].spec == *spec && is_due(at))
+            })
+        } else {
+            let mut room = MAX_BYTES.min(self.max_message_bytes / 16);
+            let due =
+                stack.graph.children(index).filter(|(at, _)| is_due(*at)).map(|(_, child)| EmbeddedChild {
+                    inputs: Some(Inputs {
+                        id: child.id.to_string(),
+                        spec: child.spec.clone(),
+                        ..Inputs::default()
+                    }),
+                    is_withdrawn: false,
+                });
+            due.take_while(|child| room.checked_sub(child.encoded_len()).map(|rest| room = rest).is_some())
+                .collect()
+        };
+        self.offers.insert(parent.id.key(), offered);
+    }
+
+    /// The children that an item's next event names.
+    pub(super) fn take_offers(&mut self, key: ItemKey) -> Vec<EmbeddedChild> {
+        self.offers.remove(&key).unwrap_or_else(|| self.children_still_offered(key, |_, _| false))
     }
 
     /// The children of an item's last event that its next must still name, since they may exist and have had no event.
-    pub(super) fn children_still_offered(&self, key: ItemKey) -> Vec<EmbeddedChild> {
+    fn children_still_offered(
+        &self,
+        parent: ItemKey,
+        is_due: impl Fn(ItemKey, &Option<Spec>) -> bool,
+    ) -> Vec<EmbeddedChild> {
         let stack = self.stack;
+        let is_item = |key: ItemKey| {
+            stack.graph.index_of(key).is_some() || stack.removals.iter().any(|it| it.id.key() == key)
+        };
         let still = |offered: &EmbeddedChild| {
             let inputs = offered.inputs.as_ref()?;
-            let key = inputs
-                .id
-                .parse::<ArmId>()
-                .ok()
-                .map(|id| id.key())
-                .filter(|key| !stack.dispatched.contains_key(key))?;
-            let is_unchanged = match stack.graph.get(key) {
-                Some(child) => child.spec == inputs.spec && self.may_embed(child),
-                None => stack.removals.iter().any(|it| it.id.key() == key).then_some(false)?,
-            };
-            Some(EmbeddedChild { is_withdrawn: offered.is_withdrawn || !is_unchanged, ..offered.clone() })
+            let key = inputs.id.parse::<ArmId>().ok()?.key();
+            let is_withdrawn = offered.is_withdrawn || !is_due(key, &inputs.spec);
+            (!stack.dispatched.contains_key(&key) && is_item(key))
+                .then(|| EmbeddedChild { is_withdrawn, ..offered.clone() })
         };
         stack
             .dispatched
-            .get(&key)
+            .get(&parent)
             .into_iter()
             .flat_map(|sent| &sent.embedded_children)
             .filter_map(still)

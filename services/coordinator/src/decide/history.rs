@@ -97,7 +97,12 @@ pub(crate) fn recent(record: &StackRecord, views: &[View]) -> Vec<HistoryEntry> 
         }
     }
     events.sort_by_key(|(time, _)| *time);
-    events.drain(..events.len().saturating_sub(MAX_ITEM_ENTRIES));
+    let latest = events.split_off(events.len().saturating_sub(MAX_ITEM_ENTRIES));
+    // The slowest operations since the last apply explain how long that took, however early they ended.
+    events.retain(|(time, it)| *time >= record.declared_at && it.duration_ms.is_some());
+    events.sort_by_key(|(_, it)| std::cmp::Reverse(it.duration_ms));
+    events.truncate(MAX_ITEM_ENTRIES);
+    events.extend(latest);
     let requests = record.requests.iter().skip(record.requests.len().saturating_sub(RECENT_REQUESTS));
     let requests = requests.map(|request| HistoryEntry { changes: Vec::new(), ..request.clone() });
     let mut entries: Vec<HistoryEntry> = requests.chain(events.into_iter().map(|(_, it)| it)).collect();

@@ -28,8 +28,11 @@ pub(super) fn schedule<'a>(
         return Vec::new();
     }
     let needed = still_needed(stack);
-    let order =
-        RemovalOrder::of(stack, |removal| reason_to_stay(scheduler, removal, None, &needed).is_some());
+    let order = RemovalOrder::of(
+        stack,
+        |removal| reason_to_stay(scheduler, removal, None, &needed).is_some(),
+        |removal| scheduler.claims.departing_user(removal.id.key(), &scheduler.name).is_some(),
+    );
     // For each parent, the children that it takes along: those that are known to be ours, and those that may be.
     let mut taken_along: HashMap<ItemKey, [Vec<u64>; 2]> = HashMap::new();
     for (child, parent) in

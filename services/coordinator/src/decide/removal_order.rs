@@ -27,8 +27,13 @@ struct Step<'a> {
 }
 
 impl<'a> RemovalOrder<'a> {
-    /// `stays` says whether a removal is going to leave its resource in Azure.
-    pub fn of(stack: &'a Tracked, stays: impl Fn(&Removal) -> bool) -> Self {
+    /// `stays` says whether a removal is going to leave its resource in Azure, and `is_used` whether another stack is
+    /// still removing what it has there.
+    pub fn of(
+        stack: &'a Tracked,
+        stays: impl Fn(&Removal) -> bool,
+        is_used: impl Fn(&Removal) -> bool,
+    ) -> Self {
         let by_key: HashMap<ItemKey, &Removal> = stack.removals.iter().map(|it| (it.id.key(), it)).collect();
         let mut parents_stay = HashMap::new();
         // Children must not wait for their parent while that may itself be waiting for a removal that fails.
@@ -43,6 +48,8 @@ impl<'a> RemovalOrder<'a> {
             let goes_along = part.kind.is_part_of_parent()
                 || (can_be_taken_along(stack, part, whole, &by_key)
                     && may_wait_for(whole)
+                    && !stays(part)
+                    && !is_used(part)
                     && !*parents_stay.entry(whole.id.key()).or_insert_with(|| stays(whole)));
             goes_along.then_some((part.id.key(), whole))
         };

@@ -10,7 +10,7 @@ use lazuli_api::{
 use super::{
     Claims, Tracked, View,
     displacement::Displacements,
-    ranges, removal,
+    removal,
     scheduler::Scheduler,
     view::{Progress, Wait},
     wall,
@@ -51,18 +51,20 @@ pub(crate) fn schedule<'a>(stack: &'a Tracked, claims: &'a Claims, max_message_b
             inputs.as_ref().ok().and_then(|inputs| wall::resolved_crossing(stack, item, inputs, claims));
         let wait = (unready.map(|need| Wait::For(&items[*need].path)).or(missing))
             .or(displacements.predecessor(index).map(|removal| Wait::Gone(&removal.path)))
-            .or(withheld.filter(|_| ranges::is_unproven(stack, item)).map(Wait::Range))
             .or_else(|| scheduler.awaited_essential_sibling(item))
             .or_else(|| {
                 let sibling = unready_children.get(&item.parent?)?;
                 scheduler.waits_for_siblings(item, inputs.as_ref().ok()).then_some(Wait::For(sibling))
             });
         let forbidden = crossing.filter(|crossing| !crossing.is_established).map(Wait::Forbidden);
-        progress[index] = match forbidden.or(closed.map(Wait::ClosedOutput)) {
+        // What the item needs goes first, since a failure there is the likelier cause of a list that fails too.
+        let range =
+            withheld.and_then(|it| it.get(&item.id.key())).map(|why| wait.unwrap_or(Wait::Range(why)));
+        scheduler.offer_children(index, &progress, |at| crossings.get(at).is_some_and(Option::is_some));
+        progress[index] = match forbidden.or(closed.map(Wait::ClosedOutput)).or(range) {
             Some(wait) => scheduler.hold(item.id.key(), item.kind, wait, None),
             None => scheduler.schedule(item.id.key(), item.kind, &item.path, inputs.ok(), wait),
         };
-        scheduler.offer_children(index, &progress, |at| crossings.get(at).is_some_and(Option::is_some));
         let is_unready = !progress[index].is_ready() && !matches!(progress[index], Progress::Blocked(_));
         if let Some(parent) = item.parent.filter(|_| is_unready) {
             unready_children.entry(parent).or_insert(&item.path);

@@ -7,7 +7,7 @@ use std::{
 
 use lazuli_api::{
     ArmId, BASE_FORMAT_VERSION, FORMAT_VERSION, Item, ItemKey, Kind, Owner, Reason,
-    v1::{Goal, Inputs, ItemStatus, Pace, ReconcileEvent, Rules, Version},
+    v1::{EmbeddedChild, Goal, Inputs, ItemStatus, Pace, ReconcileEvent, Rules, Version},
 };
 use prost::Message;
 
@@ -19,6 +19,8 @@ use super::{
 
 /// A reconcile event leaves this much room for its headers.
 const HEADER_BYTES: usize = 1024;
+/// How much of a revision's digest a stamp holds.
+const STAMPED_DIGITS: usize = 12;
 
 pub(super) struct Scheduler<'a> {
     pub stack: &'a Tracked,
@@ -29,6 +31,8 @@ pub(super) struct Scheduler<'a> {
     group: String,
     secret_checks: OnceCell<BTreeSet<&'a String>>,
     pub sibling_counts: OnceCell<HashMap<(ItemKey, &'static str), usize>>,
+    /// The children that each parent's next event offers for its creation.
+    pub offers: HashMap<ItemKey, Vec<EmbeddedChild>>,
     /// The events that have been decided on so far.
     pub dispatch: Vec<(ItemKey, Kind, ReconcileEvent)>,
 }
@@ -49,6 +53,7 @@ impl<'a> Scheduler<'a> {
             group: group.unwrap_or_default(),
             secret_checks: OnceCell::new(),
             sibling_counts: OnceCell::new(),
+            offers: HashMap::new(),
             dispatch: Vec::new(),
         }
     }
@@ -88,6 +93,7 @@ impl<'a> Scheduler<'a> {
             return self.hold(key, kind, wait, dispatched.filter(is_revived).map(|_| self.next_version(key)));
         }
 
+        let embedded_children = if kind.marks_children() { self.take_offers(key) } else { Vec::new() };
         let pace = if self.may_write { Pace::Run } else { Pace::Paused };
         let answer = self.stack.answer(key).filter(|_| current.is_some());
         let is_shared = self.claims.foreign_owner(key, &self.name.namespace).is_some();
@@ -104,6 +110,7 @@ impl<'a> Scheduler<'a> {
             let is_behind =
                 answer.is_some_and(|it| it.reconcile_count < sent.reconcile_count && it.last_error.is_none());
             sent.pace() != pace
+                || embedded_children.iter().any(|it| it.is_withdrawn && !sent.embedded_children.contains(it))
                 || has_surroundings(sent.inputs.as_ref()) != has_surroundings(inputs.as_ref())
                 || (sent.reconcile_count != record.reconcile_count && !is_behind)
                 || lifted.is_some_and(|supersession| !supersession.is_lifted_by(sent))
@@ -128,7 +135,12 @@ impl<'a> Scheduler<'a> {
                     .map(|check| (*check).clone())
                     .collect(),
                 granted_at: item.map_or(0, |item| self.granted_at(item)),
-                embedded_children: self.children_still_offered(key),
+                embedded_children,
+                template_revision: record
+                    .template
+                    .as_ref()
+                    .map(|it| it.digest.chars().take(STAMPED_DIGITS).collect())
+                    .unwrap_or_default(),
                 embedded_as: kind
                     .hooks
                     .can_be_embedded

@@ -284,6 +284,17 @@ impl Tracked {
         self.record.confirmed_at = latest.unwrap_or(self.record.confirmed_at);
     }
 
+    /// Whether it has a template or a `ttl`, so that its manifest alone does not say what becomes of it.
+    pub fn changes_by_itself(&self) -> bool {
+        self.record.template.is_some() || self.stack.ttl().is_some()
+    }
+
+    /// The start of the digest of the revision that Azure was last written for, if the store is proven to be behind.
+    pub fn revision_in_azure(&self) -> Option<&str> {
+        let latest = self.supersessions().filter(|it| it.is_proven).max_by_key(|it| it.time)?;
+        Some(latest.template_revision.as_str()).filter(|revision| !revision.is_empty())
+    }
+
     pub fn may_write(&self) -> bool {
         !self.stack.is_paused() && self.supersessions().next().is_none()
     }

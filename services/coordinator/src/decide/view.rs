@@ -74,7 +74,7 @@ impl<'a> Progress<'a> {
                     | Wait::ClosedOutput(_)
                     | Wait::MissingOutput(..)
                     | Wait::TooLarge(_)
-                    | Wait::Range(Withheld::Taken(_))
+                    | Wait::Range(Withheld::Taken(_) | Withheld::Unlisted(_))
             )
         )
     }
@@ -140,12 +140,14 @@ impl View<'_> {
                     ),
                 );
             }
-            Progress::Blocked(Wait::Range(Withheld::Taken(cause))) => {
-                waits(
-                    Reason::RangeTaken,
-                    None,
-                    format!("another network has its range, and it cannot get a new one: {cause}"),
+            Progress::Blocked(Wait::Range(Withheld::Taken(message))) => {
+                waits(Reason::RangeTaken, None, message.clone())
+            }
+            Progress::Blocked(Wait::Range(Withheld::Unlisted(cause))) => {
+                let message = format!(
+                    "the networks of its subscription cannot be listed, and one may have its range: {cause}"
                 );
+                waits(Reason::Failed, None, message);
             }
             _ if is_down => {
                 waits(Reason::ServiceUnavailable, Some(program), format!("{program} is not running"))

@@ -139,9 +139,20 @@ impl Coordinator {
             return Ok(apply);
         }
         let uses = current.and_then(|current| current.record().template.as_ref());
+        // An old store knows nothing of a later roll-out, which an apply must not undo.
+        let stamped = uses
+            .filter(|it| apply.stack.template() == Some(&it.name))
+            .zip(current.and_then(Tracked::revision_in_azure));
+        let stamped = stamped
+            .map(|(uses, digest)| self.stacks.library.stamped_revision(&uses.name, digest))
+            .transpose()?;
         let earlier = current.map(Tracked::earlier_ranges).unwrap_or_default();
-        let resolved =
-            self.stacks.library.resolve(std::mem::take(&mut apply.stack), uses, apply.move_to, &earlier)?;
+        let resolved = self.stacks.library.resolve(
+            std::mem::take(&mut apply.stack),
+            uses,
+            apply.move_to.or(stamped),
+            &earlier,
+        )?;
         Ok(apply.with(resolved))
     }
 
@@ -254,7 +265,7 @@ impl Coordinator {
 
     /// The stack's record with its `ttl` counted from now, if it has one.
     fn renewed(&self, name: &StackName, now: Time) -> Option<StackRecord> {
-        let current = self.stacks.get(name).filter(|entry| entry.notes.expiry.is_some())?.tracked.read();
+        let current = self.stacks.get(name).filter(|entry| entry.notes.has_ttl)?.tracked.read();
         Some(StackRecord { expires_at: expiry::deadline(current.stack(), now), ..current.to_record() })
     }
 

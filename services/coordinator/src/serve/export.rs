@@ -105,6 +105,7 @@ fn exported(stack: &Tracked, grace: Grace) -> ExportedStack {
         earlier: Vec::new(),
         template: stack.record().template.clone(),
         expiry_time: expiry_time.map(Time::exact_timestamp),
+        applied_time: stack.changes_by_itself().then(|| Time(stack.record().declared_at).exact_timestamp()),
         export_time: expiry_time.map(|_| lazuli_runtime::now().timestamp()),
         pause_reason: stack.record().pause.as_ref().map(|pause| pause.reason.clone()),
     }

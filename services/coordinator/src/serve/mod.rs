@@ -206,6 +206,7 @@ impl Coordinator {
     }
 
     fn retry_postponed(&mut self) {
+        self.retry_survey();
         for name in self.stacks.unsettled.take_postponed() {
             if let Some(entry) = self.stacks.get_mut(&name).filter(|entry| entry.search == Search::Failed) {
                 entry.search = Search::Idle;

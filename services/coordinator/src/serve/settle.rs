@@ -5,7 +5,10 @@ use std::collections::{BTreeSet, HashSet, VecDeque};
 use futures::{StreamExt, TryStreamExt, future::try_join_all};
 use lazuli_api::{
     ArmId, ItemKey, Reason, Service, digest,
-    v1::{Condition, LeftResource, Phase, ResourceStatus, StackStatus, SummaryRecord, TemplateStatus},
+    v1::{
+        Condition, DeletionMode, LeftResource, Phase, ResourceStatus, StackStatus, SummaryRecord,
+        TemplateStatus,
+    },
 };
 use lazuli_fleet::{Library, Write};
 use lazuli_runtime::trace;
@@ -149,7 +152,10 @@ impl Coordinator {
             .iter()
             .filter(|it| !it.rules.existing && (is_gone || outcome.ended.contains(&it.id.key())));
         let retired = leaving.filter(|it| !it.ranges.is_empty()).filter_map(|removal| {
-            let is_gone = stack.end_of(removal).is_some_and(|end| end.phase() == Phase::Gone);
+            // An abandoned item ends without a read, which says nothing of a network that Azure has shown.
+            let is_unread = removal.is_abandoned || stack.record().deletion_mode() == DeletionMode::Abandon;
+            let is_gone = stack.end_of(removal).is_some_and(|end| end.phase() == Phase::Gone)
+                && !(is_unread && self.stacks.library.addresses.keeps(removal.id.key()));
             Library::retire(self.stacks.library.addresses.retirement(
                 &name.to_string(),
                 &removal.id,

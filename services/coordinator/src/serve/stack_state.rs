@@ -73,6 +73,7 @@ pub(super) struct Notes {
     pub labels: BTreeMap<String, String>,
     pub is_paused: bool,
     pub is_deleting: bool,
+    pub has_ttl: bool,
     pub expiry: Option<Expiry>,
     /// The size of its large earlier manifests.
     pub large_manifest_bytes: usize,
@@ -120,6 +121,7 @@ impl Notes {
             labels: stack.stack().metadata.as_ref().map(|it| it.labels.clone()).unwrap_or_default(),
             is_paused: stack.stack().is_paused(),
             is_deleting: stack.stack().is_deleting(),
+            has_ttl: stack.stack().ttl().is_some() && !stack.stack().is_deleting(),
             expiry: Expiry::of(stack.stack(), stack.record()),
             large_manifest_bytes: archived.filter(|bytes| *bytes > LARGE_MANIFEST_BYTES).sum(),
         }

@@ -53,12 +53,10 @@ impl Stacks {
         &self.claims
     }
 
-    /// Notes why a stack's new networks may not be created yet, or that they may.
-    pub fn withhold(&mut self, name: &StackName, cause: Option<Withheld>) {
-        match cause {
-            Some(cause) => self.claims.withheld.insert(name.clone(), cause),
-            None => self.claims.withheld.remove(name),
-        };
+    /// Notes which of a stack's new networks may not be created yet.
+    pub fn withhold(&mut self, name: &StackName, networks: HashMap<ItemKey, Withheld>) {
+        self.claims.withheld.remove(name);
+        self.claims.withheld.extend((!networks.is_empty()).then(|| (name.clone(), networks)));
     }
 
     pub fn quota(&self) -> &Quota {

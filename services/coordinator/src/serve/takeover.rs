@@ -25,7 +25,7 @@ impl Coordinator {
             let unsent = stack.ids().filter(|(_, id)| !entry.event_revisions.contains_key(&id.key()));
             exposed.extend(unsent.map(|(kind, id)| range_of(kind, id)));
             // The outcome of a removal depends on the claims of stacks that have not been registered yet.
-            let has_open_ranges = stack.followed_spec().is_some() || ranges::unproven(stack).next().is_some();
+            let has_open_ranges = stack.followed_spec().is_some() || ranges::unseen(stack).next().is_some();
             if !stack.is_plain() || stack.record().needs_search || has_open_ranges {
                 return false;
             }

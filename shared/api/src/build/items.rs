@@ -89,8 +89,8 @@ fn group_of(stack: &StackSpec, entry: &Common) -> ArmId {
     )
 }
 
-/// This tag makes the removal of a `ttl` a write to Azure. Without that write's stamp, an old copy of the store would
-/// delete a stack that is no longer meant to expire.
+/// This tag makes each change of a `ttl` a write to Azure. Without that write's stamp, an old copy of the store would
+/// delete a stack that is no longer meant to expire so soon.
 const EXPIRES_TAG: &str = "lazuli-expires";
 
 /// Makes an item whose place in the manifest, spec and ties to other items have yet to be filled in.
@@ -107,7 +107,7 @@ fn item(stack: &StackSpec, kind: Kind, id: ArmId, entry: &Common, inherited_iden
         && !entry.existing
         && id.parent().is_none_or(|it| it.is_group())
     {
-        tags.insert(EXPIRES_TAG.into(), "true".into());
+        tags.insert(EXPIRES_TAG.into(), stack.ttl.clone());
     }
     let (protect, rules) =
         (entry.protect || stack.protect, entry.rules(&stack.management_policies, inherited_identity));

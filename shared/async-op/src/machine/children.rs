@@ -8,6 +8,7 @@ use lazuli_api::{
     ArmId, Kind, Mark, MarkLocation, Reason,
     v1::{Goal, Inputs, Phase, Verb},
 };
+use lazuli_arm::{ArmError, ErrorClass, is_resource};
 use serde_json::Value;
 
 use super::{Machine, Observation, decision::Decision};
@@ -20,7 +21,8 @@ impl Machine {
         if !is_first || self.record.embeds_nothing || self.is_dry_run || self.is_removing() {
             return Vec::new();
         }
-        self.embedded_children.iter().filter_map(|child| child.clone().try_into().ok()).collect()
+        let offered = self.embedded_children.iter().filter(|child| !child.is_withdrawn);
+        offered.filter_map(|child| child.inputs.clone()?.try_into().ok()).collect()
     }
 
     /// Puts the children's bodies into the body that creates their parent, each with the mark that tells of it.
@@ -38,6 +40,24 @@ impl Machine {
                 absent => *absent = vec![entry].into(),
             }
             self.is_embedding = true;
+        }
+    }
+
+    /// Takes the children out of the body that repairs a creation which has failed, since one of them may be the cause.
+    /// Nothing has been built on them, and each is then created by itself.
+    pub(super) fn unembed(&self, resource: &Value, body: &mut Value) {
+        let offered = self
+            .embedded_children
+            .iter()
+            .filter_map(|child| DesiredItem::try_from(child.inputs.clone()?).ok());
+        for child in offered.filter(|child| {
+            !self.status.has_been_ready() && marks::is_embedded(&self.item, resource, &child.id)
+        }) {
+            if let MarkLocation::Parent { list } = child.kind.mark
+                && let Some(Value::Array(entries)) = body["properties"].get_mut(list)
+            {
+                entries.retain(|entry| !is_resource(entry, &child.id));
+            }
         }
     }
 
@@ -98,11 +118,9 @@ impl Machine {
     }
 
     pub(super) fn note_failed_deletion(&mut self) {
-        let has_failed = self
-            .status
-            .last_operation
-            .as_ref()
-            .is_some_and(|it| it.verb() == Verb::Delete && it.failure.is_some());
+        let has_failed = self.record.failures > 0
+            && self.record.failed_write == Some(Verb::Delete.into())
+            && !self.status.has_reason(Reason::Throttled);
         self.status.needs_emptying |= has_failed && self.takes_children_along();
     }
 }
@@ -110,8 +128,10 @@ impl Machine {
 /// A child as its parent's body shows it.
 pub(crate) fn child_in(parent: &Value, child: &DesiredItem) -> Option<Value> {
     let MarkLocation::Parent { list } = child.kind.mark else { return None };
-    entries(&parent["properties"][list])
-        .iter()
-        .find(|entry| lazuli_arm::is_resource(entry, &child.id))
-        .cloned()
+    entries(&parent["properties"][list]).iter().find(|entry| is_resource(entry, &child.id)).cloned()
+}
+
+/// Whether a refusal of a write that has children in it may be about one of them.
+pub(super) fn may_be_a_childs(error: &ArmError) -> bool {
+    matches!(error.status(), Some(400 | 403 | 404 | 409)) && error.class() != ErrorClass::Contention
 }

@@ -29,7 +29,7 @@ use std::time::Duration;
 
 use lazuli_api::{
     ArmId, BASE_FORMAT_VERSION, FORMAT_VERSION, Kind, Reason, Time,
-    v1::{Cause, Goal, Inputs, ItemStatus, OperationRecord, Pace, Phase, ReconcileEvent},
+    v1::{Cause, EmbeddedChild, Goal, Inputs, ItemStatus, OperationRecord, Pace, Phase, ReconcileEvent},
 };
 use lazuli_arm::{ArmError, ErrorClass, Precondition, Response, TagChange, WriteKind};
 use serde_json::Value;
@@ -153,7 +153,7 @@ pub struct Machine {
     /// Whether Azure has announced a change since the resource was last read.
     is_hinted: bool,
     periods: Periods,
-    /// This field and the next ten are copies of the [`ReconcileEvent`] fields of the same names.
+    /// This field and the next eleven are copies of the [`ReconcileEvent`] fields of the same names.
     declared_at: i64,
     recent_stamps: Vec<i64>,
     confirmed_at: i64,
@@ -162,9 +162,10 @@ pub struct Machine {
     unclaimed_ids: Vec<String>,
     secret_checks: Vec<String>,
     granted_at: i64,
-    embedded_children: Vec<Inputs>,
+    embedded_children: Vec<EmbeddedChild>,
     embedded_as: Option<Box<Inputs>>,
     parent_created_at: i64,
+    template_revision: String,
     /// When the request came that removes the item.
     removal_requested_at: Time,
     /// Whether the record was stored under an earlier lease, and no read has confirmed it yet.
@@ -233,6 +234,7 @@ impl Machine {
             embedded_children: Vec::new(),
             embedded_as: None,
             parent_created_at: 0,
+            template_revision: String::new(),
             removal_requested_at: now,
             is_inherited: false,
             record,
@@ -276,8 +278,7 @@ impl Machine {
         self.recent_stamps.clone_from(&event.recent_stamps);
         (self.may_cross, self.unclaimed_ids) = (event.may_cross, event.unclaimed_ids);
         (self.secret_checks, self.granted_at) = (event.secret_checks, event.granted_at);
-        let children = event.embedded_children.into_iter().filter(|child| !child.is_withdrawn);
-        self.embedded_children = children.filter_map(|child| child.inputs).collect();
+        (self.embedded_children, self.template_revision) = (event.embedded_children, event.template_revision);
         (self.embedded_as, self.parent_created_at) =
             (event.embedded_as.map(Box::new), event.parent_created_at);
         self.group = event.group.parse().ok();

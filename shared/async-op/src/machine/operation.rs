@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::{
     Action, Machine, Write,
+    children::may_be_a_childs,
     decision::{Intent, Purpose},
     declared,
     stale_reads::{INTENT_LAG, Read},
@@ -36,7 +37,12 @@ impl Machine {
         if let Write::Put { body, .. } = &mut write
             && !self.is_removing()
         {
-            marks::stamp(stand_in.as_ref().unwrap_or(&self.item), self.declared_at, body);
+            marks::stamp(
+                stand_in.as_ref().unwrap_or(&self.item),
+                self.declared_at,
+                &self.template_revision,
+                body,
+            );
         }
         if stand_in.is_some() {
             self.record.stand_in_write.get_or_insert_default();
@@ -112,12 +118,7 @@ impl Machine {
                 return Action::Observe { shown: None };
             }
             // One bad child must not keep its parent, and so all its siblings, from being created.
-            Err(error)
-                if self.is_embedding
-                    && verb == Verb::Create
-                    && error.class() == ErrorClass::Persistent
-                    && error.status().is_some() =>
-            {
+            Err(error) if self.is_embedding && verb == Verb::Create && may_be_a_childs(&error) => {
                 self.status.owned = operation.was_owned;
                 (self.record.operation, self.record.embeds_nothing) = (None, true);
                 return Action::Observe { shown: None };
@@ -358,6 +359,7 @@ impl Machine {
         self.record.lacks_tags_api |= self.is_tagging && failure.class != ErrorClass::Contention;
         self.remember(&operation, &failure.error.code, now);
         self.record.failed_at = Some(now.0);
+        self.record.embeds_nothing |= !self.embedded_children.is_empty();
         // A failed create may have left a failed resource behind, which a lagging read does not show.
         if operation.verb() == Verb::Create {
             self.record.unknown_write_at = Some(now.0);

@@ -154,10 +154,11 @@ impl Machine {
         let group = group.as_ref().and_then(|(id, group)| Some((id.clone(), group.as_ref()?)));
         let own = found.resource.as_ref().map(|resource| (self.item.id.clone(), resource));
         let stand_in = found.stand_in.as_ref().and_then(|body| Some((self.item.stand_in()?.id, body)));
-        let (id, time) =
+        let (id, time, template_revision) =
             [own, stand_in, parent, group].into_iter().flatten().find_map(|(id, resource)| {
                 let time = self.later_stamp(&id, resource)?;
-                Some((id, time))
+                let revision = marks::stamped_revision(&self.item, &id, resource);
+                Some((id, time, revision))
             })?;
         let message = format!(
             "{} was written for a request of {} that this store does not have: the store is an old copy, or \
@@ -165,7 +166,7 @@ impl Machine {
             id.name(),
             Time(time).timestamp()
         );
-        Some(Superseded { time, is_proven: true, message })
+        Some(Superseded { time, is_proven: true, message, template_revision })
     }
 
     fn unproven_sign(&self, observation: &Observation, now: Time) -> Option<Superseded> {
@@ -180,6 +181,11 @@ impl Machine {
             };
         let evidence = if is_group_gone {
             "the stack's resource group has gone"
+        } else if observation.found.resource.is_none()
+            && self.has_existed()
+            && self.item.inputs.asks_for_ranges()
+        {
+            "it has gone, and another network may have been given its range,"
         } else if self.was_as_declared()
             && self.status.owned
             && self.item.rules.update
@@ -193,6 +199,11 @@ impl Machine {
             "{evidence} while Lazuli was not watching. If the store is an old copy, that may have been asked \
              for, so nothing is written until the stack is applied or resumed"
         );
-        Some(Superseded { time: now.0.max(self.confirmed_at.saturating_add(1)), is_proven: false, message })
+        Some(Superseded {
+            time: now.0.max(self.confirmed_at.saturating_add(1)),
+            is_proven: false,
+            message,
+            ..Superseded::default()
+        })
     }
 }

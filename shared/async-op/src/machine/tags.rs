@@ -19,7 +19,7 @@ impl Machine {
         let tags_of = |body: &Value| marks::tag_map(kind, body).cloned().unwrap_or_default();
         let live = tags_of(resource);
         let lacks_only_the_stamp = tags_of(&body).iter().all(|(name, value)| live.get(name) == Some(value));
-        marks::stamp(&self.item, self.declared_at, &mut body);
+        marks::stamp(&self.item, self.declared_at, &self.template_revision, &mut body);
         let wanted = tags_of(&body);
 
         let (mut new, mut old): (Map<_, _>, Map<_, _>) = (wanted.clone(), live.clone());

@@ -57,6 +57,9 @@ impl Machine {
             return partly(write);
         }
         self.leave_out_read_only(declaration, &mut body);
+        if has_failed {
+            self.unembed(resource, &mut body);
+        }
         let write = Write::Put { body, precondition: unchanged(resource) };
         Decision::write(purpose, write, Some(resource), declaration.clearable())
             .sending(declaration, observation)

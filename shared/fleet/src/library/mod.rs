@@ -181,6 +181,18 @@ impl Library {
         })
     }
 
+    /// The number of the revision whose digest starts as a stamp in Azure says.
+    pub fn stamped_revision(&self, name: &str, digest: &str) -> Result<u32, Error> {
+        let found = self.stored(name)?.revisions.iter().rfind(|it| it.digest.starts_with(digest));
+        found.map(|it| it.number).ok_or_else(|| {
+            let message = format!(
+                "Azure shows that the stack has been rolled out to a revision of the template {name} which this store lacks; \
+                 apply that template first, or resume the stack to go back to the stored revision"
+            );
+            Error::new(ErrorCode::Conflict, message)
+        })
+    }
+
     /// The number that a restored stack's revision has here. It is 0 if the template has no such revision.
     pub fn number_of(&self, used: &TemplateUse) -> u32 {
         let number = |template| find(template, used.revision, &used.digest).map_or(0, |it| it.number);

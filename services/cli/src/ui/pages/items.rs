@@ -12,6 +12,8 @@ const PER_PAGE: usize = 50;
 const MAX_UNFOLDED: usize = 8;
 /// Once the items of a page have taken this much, the others get only a link to their details.
 const DETAILS_BYTES: usize = 40_000;
+/// Failures are unfolded until the items have taken this much, so that a hundred alike do not fill ten screens.
+const OPEN_BYTES: usize = 5_000;
 const MAX_NAME_BYTES: usize = 200;
 
 fn tone(item: &ResourceStatus) -> Tone {
@@ -114,7 +116,7 @@ fn branches(mut items: &[&ResourceStatus], parent: &str, room: &Cell<usize>, now
             0 => {
                 html! { a href={ (Query::default().with("item", item.path.get(..MAX_NAME_BYTES / 2).unwrap_or(&item.path))) "#items" } { (name) } " " (badge(tone(item), &item.phase)) }
             }
-            _ => details(item, &name, now),
+            left => details(item, &name, left + OPEN_BYTES > DETAILS_BYTES, now),
         };
         room.set(room.get().saturating_sub(shown.0.len()));
         html! { li id={ "item:" (cut(&item.path, MAX_NAME_BYTES)) } { (shown) @if !inner.is_empty() { ul { (branches(inner, &item.path, room, now)) } } } }
@@ -144,15 +146,17 @@ pub fn outputs(items: &[ResourceStatus], query: &Query) -> Markup {
     }
 }
 
-fn details(item: &ResourceStatus, name: &str, now: Time) -> Markup {
+fn details(item: &ResourceStatus, name: &str, may_be_open: bool, now: Time) -> Markup {
     let fact = |name: &str, value: Markup| html! { dt { (name) } dd { (value) } };
     let is_told = item.last_error.as_ref().is_some_and(|error| item.message.starts_with(&error.code));
     html! {
-        details open[tone(item) == Tone::Bad] {
+        details open[tone(item) == Tone::Bad && may_be_open] {
             summary {
                 (name) " " (badge(tone(item), &item.phase))
                 @if let Some(awaited) = item.waiting_for.as_ref().filter(|_| item.reason == "WaitingForDependency") {
                     " " span.dim { "waits for " (cut(&text(awaited), MAX_NAME_BYTES)) }
+                } @else if let Some(error) = item.last_error.as_ref().filter(|_| !item.is_ready()) {
+                    " " span.dim { (cut(&text(&error.code), MAX_NAME_BYTES)) }
                 } @else if !item.is_ready() && item.reason != item.phase { " " span.dim { (item.reason) } }
             }
             dl {

@@ -96,7 +96,7 @@ fn counts(rows: &[&Row], chosen: Option<State>, query: &Query) -> Markup {
                 @let count = rows.iter().filter(|row| row.is(state)).count();
                 @let is_chosen = chosen == Some(state);
                 a.(if count == 0 { Tone::Idle } else { tone(state) }.class())
-                    href=(query.with("state", &if is_chosen { String::new() } else { state.name() }))
+                    href=(query.without("cause").with("state", &if is_chosen { String::new() } else { state.name() }))
                     aria-current=[is_chosen.then_some("true")] {
                     strong { (count) } " " span { span aria-hidden="true" { (tone(state).sign()) } " " (state.name()) }
                 }

@@ -86,13 +86,15 @@ pub fn section(stack: &Stack, graph: &Graph, now: Time) -> Markup {
     let first = all.first().map_or(0, |it| it.start);
     let length = all.iter().map(|it| it.end - first).max().unwrap_or(0).max(1);
     let share = |ms: i64| ms as f64 * 99.5 / length as f64;
-    let took = |ms: i64| {
-        if ms < 1000 { format!("{}ms", ms.max(0)) } else { brief(Duration::from_millis(ms.unsigned_abs())) }
+    let took = |ms: i64| match ms {
+        ..1000 => format!("{}ms", ms.max(0)),
+        1000..10_000 => format!("{:.1}s", ms as f64 / 1000.0),
+        _ => brief(Duration::from_millis(ms.unsigned_abs())),
     };
     html! {
         @if !all.is_empty() {
             section id="timeline" {
-                div.heading { h2 { "Latest operations" } span.dim { "The last " (all.len()) ", from " (ago(Some(Time(first)), now)) ", over " (took(length)) ". ◆ marks their critical path." } }
+                div.heading { h2 { "Latest operations" } span.dim { (all.len()) " of the latest and the slowest, from " (ago(Some(Time(first)), now)) ", over " (took(length)) ". ◆ marks their critical path." } }
                 ol.timeline {
                     @for (index, it) in all.iter().enumerate() {
                         @let is_critical = critical.contains(&index);

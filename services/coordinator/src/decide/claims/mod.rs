@@ -28,8 +28,8 @@ pub(crate) struct Claims {
     /// The ids in or on which each stack has built something. Only stacks that use an id in common with
     /// another namespace are listed.
     built_on: HashMap<Arc<StackName>, HashSet<ItemKey>>,
-    /// The stacks whose new networks may not use their ranges yet.
-    pub withheld: HashMap<StackName, Withheld>,
+    /// Each stack's new networks that may not use their ranges yet.
+    pub withheld: HashMap<StackName, HashMap<ItemKey, Withheld>>,
 }
 
 #[derive(Clone, Debug)]

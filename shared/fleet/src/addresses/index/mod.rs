@@ -90,6 +90,11 @@ impl Addresses {
         &self.pools
     }
 
+    /// Whether a namespace may take ranges from any pool.
+    pub fn is_open_to(&self, namespace: &str) -> bool {
+        self.pools.values().any(|pool| pool.is_open_to(namespace))
+    }
+
     /// Whether there is any pool.
     pub fn has_supply(&self) -> bool {
         !self.pools.is_empty()
@@ -171,10 +176,11 @@ impl Addresses {
         };
         let mut ranges: Vec<String> = parse(ranges).filter(is_taken).map(|range| range.to_string()).collect();
         // A stack may name a network that it never gets to own, and must not free what is kept for that network.
-        if let Some(kept) = self.retired.get(&id.key()).filter(|kept| !kept.is_free && !is_gone) {
-            if namespace_of(&kept.stack) != namespace_of(stack) {
-                return None;
-            }
+        let kept = self.retired.get(&id.key()).filter(|kept| !kept.is_free);
+        if kept.is_some_and(|kept| namespace_of(&kept.stack) != namespace_of(stack)) {
+            return None;
+        }
+        if let Some(kept) = kept.filter(|_| !is_gone) {
             ranges.retain(|range| !kept.ranges.contains(range));
             ranges = kept.ranges.iter().cloned().chain(ranges).take(MAX_LISTED).collect();
         }
@@ -226,14 +232,41 @@ impl Addresses {
         })
     }
 
+    /// Whether this network has the range in this way.
+    fn holds(&self, network: ItemKey, range: &IpNet, hold: Hold) -> bool {
+        self.ranges.get(range).into_iter().flatten().any(|it| it.network == network && it.hold == hold)
+    }
+
+    /// Whether ranges are kept for a network, which may be in Azure though no stack has it.
+    pub fn keeps(&self, network: ItemKey) -> bool {
+        self.retired.get(&network).is_some_and(|it| !it.is_free)
+    }
+
+    /// Whether any of these ranges lies in a pool from which the namespace may take.
+    pub fn supplies(&self, namespace: &str, ranges: &[String]) -> bool {
+        parse(ranges)
+            .any(|range| self.pools.values().any(|pool| pool.contains(&range) && pool.is_open_to(namespace)))
+    }
+
     /// Whether a network that Azure has not shown must get another range than one of these, since another network has it.
     pub fn must_yield(&self, network: ItemKey, ranges: &[String]) -> bool {
-        let holds = |range: &IpNet, hold| {
-            self.ranges.get(range).into_iter().flatten().any(|it| it.network == network && it.hold == hold)
-        };
         parse(ranges).any(|it| {
-            holds(&it, Hold::Allocated) && !holds(&it, Hold::Kept) && self.is_contested(network, it)
+            self.holds(network, &it, Hold::Allocated)
+                && !self.holds(network, &it, Hold::Kept)
+                && self.is_contested(network, it)
         })
+    }
+
+    /// One of these stated ranges that is kept for another network, and not for this one too.
+    pub fn kept_for_another(&self, network: ItemKey, ranges: &[String]) -> Option<IpNet> {
+        let is_for_another = |range: &IpNet| {
+            overlapping(&self.ranges, *range)
+                .flat_map(|(_, holders)| holders)
+                .any(|it| it.hold == Hold::Kept && it.network != network)
+        };
+        parse(ranges)
+            .filter(|it| self.holds(network, it, Hold::Stated) && !self.holds(network, it, Hold::Kept))
+            .find(is_for_another)
     }
 
     /// Adds, replaces or removes the retired ranges of a network.
@@ -307,7 +340,7 @@ impl Addresses {
         let kept =
             self.retired.get(&network).filter(|it| !it.is_free).into_iter().flat_map(|it| parse(&it.ranges));
         let mut kept =
-            kept.filter(|range| fits(range) && range.prefix_len() == length && taken(*range).is_none());
+            kept.filter(|range| fits(range) && range.prefix_len() == length && of_own(*range).is_none());
         let untouched = |prefix| {
             let (key, mut starts) = ((pool.name.clone(), search(prefix)), self.starts.lock());
             let touched = |range| {
@@ -351,8 +384,8 @@ impl Addresses {
                     earlier.get(&network.key).filter(|it| it.ranges.iter().any(|(old, _)| old == range));
                 let pool =
                     self.pools.values().find(|pool| pool.contains(range) && pool.is_open_to(namespace));
-                if let Some(pool) = pool.filter(|_| before.is_none() && !is_allocated && !network.is_existing)
-                {
+                let is_new = before.is_none() && !self.holds(network.key, range, Hold::Kept);
+                if let Some(pool) = pool.filter(|_| is_new && !is_allocated && !network.is_existing) {
                     let given = overlapping(&self.ranges, *range).find_map(|(held, holders)| {
                         let mut given =
                             holders.iter().take_while(|it| it.hold <= Hold::Kept).filter(is_others);

@@ -96,7 +96,9 @@ impl Addresses {
         let allocated = inside.flat_map(|(range, holders)| {
             holders
                 .iter()
-                .take_while(|holder| holder.hold == Hold::Allocated)
+                .filter(move |it| {
+                    it.hold == Hold::Allocated || (it.hold == Hold::Stated && self.takes(it, range, pool))
+                })
                 .map(move |holder| (range, holder))
         });
         let (mut widest, mut found) = (None::<(&IpNet, &Holder)>, Vec::new());
@@ -109,7 +111,8 @@ impl Addresses {
                 .is_none_or(|it| [holder, other].iter().any(|holder| namespace_of(&holder.stack) == it));
             let name =
                 |holder: &Holder| name_for(&holder.stack, namespace.unwrap_or(namespace_of(&holder.stack)));
-            if other.network != holder.network && is_seen && found.len() < MAX_LISTED {
+            let is_given = [holder, other].iter().any(|it| it.hold == Hold::Allocated);
+            if other.network != holder.network && is_given && is_seen && found.len() < MAX_LISTED {
                 found.push(format!("{range} of {} overlaps {outer} of {}", name(holder), name(other)));
             }
         }
