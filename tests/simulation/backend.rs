@@ -151,8 +151,8 @@ impl Backend for Connection {
         self.call("the streams", false, |_| Ok(())).await
     }
 
-    async fn facts(&self, _: Stream) -> Result<StreamFacts, BusError> {
-        self.call("a stream", false, |_| Ok(StreamFacts { created: 1, max_bytes: 256 << 20 })).await
+    async fn facts(&self, stream: Stream) -> Result<StreamFacts, BusError> {
+        self.call("a stream", false, move |state| Ok(state.store.facts(stream))).await
     }
 
     async fn store(&self, message: Outgoing) -> Result<u64, BusError> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use lazuli_runtime::CancellationToken;
-use lazuli_store::{BusError, FenceFilter, Incoming, Outgoing, Stream, Verdict};
+use lazuli_store::{BusError, FenceFilter, Incoming, Outgoing, Stream, StreamFacts, Verdict};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 pub struct Store {
@@ -139,6 +139,16 @@ impl Store {
         match log.last_of.get(filter) {
             Some(sequence) => log.messages.get(sequence),
             None => self.all(stream, filter).next_back(),
+        }
+    }
+
+    pub fn facts(&self, stream: Stream) -> StreamFacts {
+        let Log { messages, sequence, .. } = &self.logs[index(stream)];
+        StreamFacts {
+            created: 1,
+            max_bytes: 256 << 20,
+            messages: messages.len() as u64,
+            last_sequence: *sequence,
         }
     }
 

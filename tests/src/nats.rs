@@ -176,6 +176,10 @@ impl Nats {
         .await
     }
 
+    pub fn bytes_on_disk(&self) -> u64 {
+        self.nodes.iter().map(Node::bytes_on_disk).sum()
+    }
+
     /// What the server says of each stream and bucket.
     pub async fn streams(&self) -> Vec<Value> {
         list(&self.manage("STREAM.LIST", "").await["streams"]).to_vec()

@@ -105,6 +105,11 @@ impl Node {
         copy_folder(copy, &self.store);
     }
 
+    pub fn bytes_on_disk(&self) -> u64 {
+        let usage = std::process::Command::new("du").arg("-sb").arg(&self.store).output().unwrap().stdout;
+        String::from_utf8(usage).unwrap().split('\t').next().unwrap().parse().unwrap()
+    }
+
     pub fn wipe(&self) {
         fs::remove_dir_all(&self.store).unwrap();
     }

@@ -59,6 +59,7 @@ mod running;
 mod secrets;
 mod sequences;
 mod served;
+mod standby;
 mod stored_state;
 mod surroundings;
 mod tags;

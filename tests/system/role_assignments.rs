@@ -153,3 +153,29 @@ async fn a_custom_role_is_named_by_its_path_and_an_import_tells_what_it_leaves_o
     system.destroy("shop").await;
     system.finish().await;
 }
+
+#[tokio::test]
+async fn one_list_checks_the_assignments_of_a_subscription_and_a_deleted_one_is_made_again() {
+    let mut system = System::with(&[]).await;
+    system.set("LAZULI_RESYNC", "2s");
+    system.run(&[COORDINATOR, NETWORK, RESOURCES]).await;
+    let mut ids = Vec::new();
+    for name in ["a", "b", "c", "d"] {
+        let mut manifest = moved(granting("Reader"), name, SUBSCRIPTION);
+        manifest["spec"]["roleAssignments"][0]["scope"] = json!("resources/app");
+        ids.push(text(&system.converge(&manifest).await.item(PATH)["id"]).to_owned());
+    }
+    let wide = format!("/subscriptions/{SUBSCRIPTION}/providers/Microsoft.Authorization/roleAssignments");
+    // The first round may still overlap with the creations.
+    for _ in 0..2 {
+        system.azure.clear_log().await;
+        system.azure.until("two lists", |log| log.calls("GET", &wide).len() >= 2).await;
+    }
+    let log = system.azure.log().await;
+    assert!(ids.iter().all(|id| log.calls("GET", id).is_empty()), "{:#?}", log.0);
+
+    system.azure.remove(&ids[2]).await;
+    let log = system.azure.until("the repair", |log| !log.writes().is_empty()).await;
+    assert_eq!(log.writes_to(&ids[2]), ["PUT"]);
+    system.finish().await;
+}

@@ -69,12 +69,18 @@ pub async fn serve(bus: Bus, settings: Settings, context: Context) -> anyhow::Re
     let Settings { installation, store, identities, webhook } = settings;
     let (identities, shared) = (IdentityFile::open(&identities)?, bus.clone());
     let program = Program { name: PROGRAM, partitions: 1, store: Some(store) };
-    let keeping = serve_leases(&bus, program, &context, move |lease| {
-        lazuli_runtime::apart(serve::serve(shared.clone(), lease, installation.clone(), identities.clone()))
+    let standby = serve::Standby::default();
+    let keeping = serve_leases(&bus, program, &context, {
+        let (installation, standby) = (installation.clone(), standby.clone());
+        move |lease| {
+            let (bus, identities) = (shared.clone(), identities.clone());
+            lazuli_runtime::apart(serve::serve(bus, lease, installation.clone(), identities, standby.clone()))
+        }
     });
     tokio::select! {
         biased;
         kept = keeping => kept,
+        failed = standby.keep(&bus, &installation) => failed,
         failed = webhook::serve(&webhook, bus.clone()) => failed,
         () = serve::explain_trouble(bus.clone(), context.health.clone()) => Ok(()),
     }

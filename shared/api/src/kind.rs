@@ -178,7 +178,9 @@ pub enum Listing {
     Never,
     /// A list of its type across its subscription may confirm that nothing has drifted.
     SubscriptionWide,
-    /// A list of its siblings, or such a wider one, may confirm that nothing has drifted.
+    /// The same, for a kind that extends other resources, and whose list shows it on whatever it extends.
+    AcrossScopes,
+    /// A list of its siblings, or one across its subscription, may confirm that nothing has drifted.
     DriftChecks,
     /// A list may also replace the read that follows a finished write.
     DriftChecksAndReadBacks,

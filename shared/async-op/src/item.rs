@@ -107,7 +107,9 @@ impl DesiredItem {
         let scope = match self.kind.listing {
             _ if !self.inputs.secrets.is_empty() => None,
             Listing::Never => None,
-            Listing::SubscriptionWide => self.listed_widely_as().map(|_| self.id.clone()),
+            Listing::SubscriptionWide | Listing::AcrossScopes => {
+                self.listed_widely_as().map(|_| self.id.clone())
+            }
             Listing::DriftChecks | Listing::DriftChecksAndReadBacks => self.id.parent(),
         };
         Some(
@@ -117,12 +119,14 @@ impl DesiredItem {
         )
     }
 
-    /// The resource whose type's list across the subscription shows this one: itself, or the parent that embeds it.
+    /// A top-level resource whose type's list across the subscription shows this one, by itself or inside its parent.
     pub(crate) fn listed_widely_as(&self) -> Option<ArmId> {
         let is_top_level =
             |id: &ArmId| id.is_group() || (id.is_in_group() && id.parent().is_some_and(|it| it.is_group()));
         if self.kind.is_marked_on_parent() {
             self.id.parent()
+        } else if self.kind.listing == Listing::AcrossScopes {
+            Some(self.id.resource_group()?.resource(self.kind.arm_type, self.id.name()))
         } else {
             Some(self.id.clone()).filter(is_top_level)
         }

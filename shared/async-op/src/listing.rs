@@ -116,7 +116,7 @@ impl SharedList {
                 answer => return answer,
             }
         }
-        if item.kind.listing == Listing::SubscriptionWide {
+        if matches!(item.kind.listing, Listing::SubscriptionWide | Listing::AcrossScopes) {
             return ListAnswer::Unknown;
         }
         self.lists.for_drift.look_up(arm, Target::Siblings(&item.id), self.items, item, resync).await

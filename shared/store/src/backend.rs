@@ -12,14 +12,17 @@ use crate::{BusError, Incoming, Outgoing, StoreSettings, Stream};
 const RETRY_CONNECTING_AFTER: Duration = Duration::from_millis(250);
 
 /// What the server says about a stream itself.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StreamFacts {
     /// When the stream was created, in seconds since 1970. This tells it from an earlier one of the same
     /// name.
     pub created: i64,
-
     /// The stream's size limit, or `usize::MAX` if it has none.
     pub max_bytes: usize,
+    /// The number of messages that it holds.
+    pub messages: u64,
+    /// The sequence of the last message that it has taken, even if that has been purged since.
+    pub last_sequence: u64,
 }
 
 /// The JetStream operations that Lazuli uses. The simulation has an implementation of its own.
@@ -37,7 +40,7 @@ pub trait Backend: Messaging {
         Ok(())
     }
 
-    /// Looks up a stream's creation time and size limit.
+    /// Looks up what the server says about a stream.
     async fn facts(&self, stream: Stream) -> Result<StreamFacts, BusError>;
 
     /// Stores a message in its stream and gives its sequence.

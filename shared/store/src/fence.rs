@@ -85,11 +85,16 @@ impl FenceFilter {
 }
 
 impl Fences {
-    /// Starts tracking a stream. No fence is numbered below `roster`, the revision of the program's roster,
-    /// so that the numbers go on rising for a reader that outlives a purge of the stream.
-    pub fn of(stream: Stream, roster: Revision) -> Self {
+    /// Starts tracking a stream.
+    pub fn of(stream: Stream) -> Self {
         let (void, found, own) = Default::default();
-        Self { stream, filter: FenceFilter::default(), read_through: 0, void, found, own, floor: roster.0 }
+        Self { stream, filter: FenceFilter::default(), read_through: 0, void, found, own, floor: 0 }
+    }
+
+    /// Numbers no fence below `roster`, the revision of the program's roster, so that the numbers go on rising for a reader
+    /// that outlives a purge of the stream.
+    pub fn above(self, roster: Revision) -> Self {
+        Self { floor: roster.0, ..self }
     }
 
     /// Whether a stored message counts. A new lease holder starts by passing in every message, in order.
@@ -236,9 +241,7 @@ mod tests {
 
     #[test]
     fn a_first_write_needs_a_fence_of_its_own_lease() {
-        let write = |last| {
-            Fences::of(Stream::Reconcile, Revision(1)).guard(Outgoing::raw("s.uid.1".into(), ""), last)
-        };
+        let write = |last| Fences::of(Stream::Reconcile).guard(Outgoing::raw("s.uid.1".into(), ""), last);
         assert_eq!(write(Revision(0)).unwrap_err().to_string(), "no fence stands before s.uid.1");
         assert_eq!(write(Revision(7)).unwrap().headers.get(HEADER), None);
     }

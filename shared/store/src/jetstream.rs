@@ -144,7 +144,8 @@ impl Backend for Connection {
         let info = found.cached_info();
         Ok(StreamFacts {
             created: info.created.unix_timestamp(),
-
+            messages: info.state.messages,
+            last_sequence: info.state.last_sequence,
             max_bytes: usize::try_from(info.config.max_bytes).unwrap_or(usize::MAX),
         })
     }

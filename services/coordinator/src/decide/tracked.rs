@@ -63,6 +63,11 @@ impl StackName {
         Self { namespace: namespace.into(), name: name.into() }
     }
 
+    /// Reads the result of [`Self::key`].
+    pub fn of_key(key: &str) -> Self {
+        Self::parse(&key.replacen('.', "/", 1))
+    }
+
     pub fn key(&self) -> String {
         format!("{}.{}", self.namespace, self.name)
     }
@@ -376,14 +381,20 @@ impl Tracked {
             && keys.all(|key| self.graph.index_of(*key).is_some())
     }
 
-    /// Drops the events of items that the stack no longer has, and returns their keys.
-    pub fn forget_strays(&mut self) -> Vec<ItemKey> {
+    /// The items that the stack no longer has, but that have events.
+    pub fn strays(&self) -> Vec<ItemKey> {
         let removals: HashSet<ItemKey> = self.removals.iter().map(|r| r.id.key()).collect();
         let is_stray = |key: &ItemKey| self.graph.index_of(*key).is_none() && !removals.contains(key);
         let mut strays: Vec<ItemKey> =
             self.dispatched.keys().chain(self.statuses.keys()).copied().filter(is_stray).collect();
         strays.sort_unstable();
         strays.dedup();
+        strays
+    }
+
+    /// Drops the events of those items, and returns their keys.
+    pub fn forget_strays(&mut self) -> Vec<ItemKey> {
+        let strays = self.strays();
         for key in &strays {
             self.dispatched.remove(key);
             self.statuses.remove(key);

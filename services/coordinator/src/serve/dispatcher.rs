@@ -36,15 +36,15 @@ pub(super) struct Dispatcher {
 }
 
 /// The last known sequences of the reconcile stream and the status stream. No purge goes past them.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Positions {
-    reconcile: u64,
-    status: u64,
+    pub reconcile: u64,
+    pub status: u64,
 }
 
 impl Dispatcher {
-    pub fn new(bus: Bus, lease: Lease, first_beat: Revision) -> Self {
-        Self { bus, lease, fences: Fences::of(Stream::Reconcile, first_beat), known: Positions::default() }
+    pub fn new(bus: Bus, lease: Lease, fences: Fences, known: Positions) -> Self {
+        Self { bus, lease, fences, known }
     }
 
     pub fn known(&self) -> Positions {
@@ -58,12 +58,6 @@ impl Dispatcher {
 
     pub fn note_status_event(&mut self, message: &Incoming) {
         self.known.status = message.sequence;
-    }
-
-    /// Takes note of a stored reconcile event, and returns whether it is an event that no fence has voided.
-    pub fn admit(&mut self, message: &Incoming) -> bool {
-        self.known.reconcile = message.sequence;
-        self.fences.admit(message)
     }
 
     /// Stores fences in these ranges, which void any first event of an earlier lease holder that arrives

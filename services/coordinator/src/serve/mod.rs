@@ -17,13 +17,16 @@ mod doctor;
 mod events;
 mod expiry;
 mod export;
+mod feeds;
 mod forward;
 mod hints;
 mod history;
 mod inbox;
 mod liveness;
 mod load;
+mod loaded;
 mod metrics;
+mod mirror;
 mod pages;
 mod plan_and_import;
 mod records;
@@ -34,6 +37,7 @@ mod second_look;
 mod settle;
 mod stack_state;
 mod stacks;
+mod standby;
 mod survey;
 mod takeover;
 mod unsettled;
@@ -53,7 +57,7 @@ use self::{
     backlog::Backlog, dispatcher::Dispatcher, inbox::Inbox, replies::Replies, stack_state::Search,
     stacks::Stacks,
 };
-pub(crate) use self::{doctor::explain_trouble, load::check_last_stack};
+pub(crate) use self::{doctor::explain_trouble, load::check_last_stack, standby::Standby};
 
 /// Status events that have piled up are folded together, but requests get a turn after this many.
 const MAX_STATUS_BATCH: usize = 1024;
@@ -127,12 +131,13 @@ pub(crate) async fn serve(
     lease: Lease,
     installation: String,
     identities: IdentityFile,
+    standby: Standby,
 ) -> anyhow::Result<()> {
+    let mut standby = standby.end().await;
     let (ending, mut connection_lost) = (lease.ending.clone(), bus.connection_lost());
     let starting = async {
-        let (mut coordinator, status_events) =
-            load::load(bus.clone(), lease, installation, identities).await?;
-        coordinator.take_over().await?;
+        let (coordinator, status_events) =
+            load::load(bus.clone(), lease, installation, identities, standby.take()).await?;
         let backlog = Backlog::resume(&bus, &coordinator.lease).await?;
         anyhow::Ok((coordinator, status_events, backlog, Inbox::open(&bus).await?))
     };
@@ -164,10 +169,8 @@ pub(crate) async fn serve(
             }
             _ = retries.tick() => coordinator.retry_postponed(),
             down = liveness.changed() => {
-                coordinator.down = down;
+                coordinator.set_down(down);
                 _counted_down = metrics::count_down(&coordinator.missing_services());
-                let names: Vec<_> = coordinator.stacks.all().keys().cloned().collect();
-                coordinator.stacks.unsettled.extend(names);
             }
             Some(findings) = coordinator.searches.next_findings() => coordinator.take_findings(findings).await?,
             Some(findings) = coordinator.survey.next_findings() => coordinator.take_networks(findings).await?,
@@ -203,6 +206,15 @@ impl Coordinator {
     /// The services that are down although a stack needs them.
     fn missing_services(&self) -> Vec<Service> {
         self.down.iter().copied().filter(|service| self.stacks.need(*service)).collect()
+    }
+
+    /// Notes which services are down, and has the stacks folded for which that changes anything.
+    fn set_down(&mut self, down: Vec<Service>) {
+        let before = std::mem::replace(&mut self.down, down);
+        let has_changed = |service: &Service| before.contains(service) != self.down.contains(service);
+        let concerned = self.stacks.all().iter().filter(|(_, it)| it.notes.services.iter().any(has_changed));
+        let names: Vec<_> = concerned.map(|(name, _)| name.clone()).collect();
+        self.stacks.unsettled.extend(names);
     }
 
     fn retry_postponed(&mut self) {

@@ -53,13 +53,8 @@ pub(super) struct Records {
 }
 
 impl Records {
-    pub fn new(bus: Bus, lease: Lease, first_beat: Revision) -> Self {
-        Self {
-            bus,
-            lease,
-            fences: Fences::of(Stream::Bucket(Bucket::Stacks), first_beat),
-            unread: VecDeque::new(),
-        }
+    pub fn new(bus: Bus, lease: Lease, fences: Fences) -> Self {
+        Self { bus, lease, fences, unread: VecDeque::new() }
     }
 
     /// Fails for a record that was not written under this lease and that no fence voids, so that the

@@ -6,14 +6,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use lazuli_api::{
     ErrorCode, ItemKey, Service, condition,
-    v1::{Error, ReconcileEvent, StackRecord},
+    v1::{Error, StackRecord},
 };
 use lazuli_fleet::Library;
 use lazuli_runtime::trace;
-use lazuli_store::Revision;
 
-use super::{records::Records, stack_state::StackState, unsettled::Unsettled};
-use crate::decide::{CachedStack, Claims, Quota, StackName, Tracked, ranges::Withheld};
+use super::{loaded::Loaded, records::Records, stack_state::StackState, unsettled::Unsettled};
+use crate::decide::{Claims, Quota, StackName, Tracked, ranges::Withheld};
 
 /// Stacks that are not Ready stay unpacked for their next fold, up to this many items together.
 const MAX_OPEN_ITEMS: usize = 2500;
@@ -34,19 +33,13 @@ pub(super) struct Stacks {
 }
 
 impl Stacks {
-    pub fn new(records: Records) -> Self {
-        Self {
-            records,
-            unsettled: Unsettled::default(),
-            library: Library::default(),
-            entries: BTreeMap::new(),
-            by_uid: HashMap::new(),
-            unreadable: HashMap::new(),
-            claims: Claims::default(),
-            quota: Quota::default(),
-            open: VecDeque::new(),
-            open_items: 0,
-        }
+    pub fn new(records: Records, loaded: Loaded) -> Self {
+        let Loaded { mut entries, by_uid, unreadable, claims, quota, library, unsettled: names, .. } = loaded;
+        let settled = entries.iter_mut().filter(|(name, _)| !names.contains(name));
+        settled.for_each(|(_, entry)| entry.tally.count(&entry.status));
+        let (mut unsettled, open) = (Unsettled::default(), VecDeque::new());
+        unsettled.extend(names);
+        Self { records, unsettled, library, entries, by_uid, unreadable, claims, quota, open, open_items: 0 }
     }
 
     pub fn claims(&self) -> &Claims {
@@ -118,46 +111,6 @@ impl Stacks {
             || self.entries.values().any(|entry| entry.notes.services.contains(&service))
     }
 
-    /// Adds a record that was read from the store.
-    pub fn load(&mut self, record: StackRecord, revision: Revision) {
-        let Some(stack) = &record.stack else { return };
-        let name = StackName::of(stack);
-        self.by_uid.insert(stack.uid().to_owned(), name.clone());
-        self.entries
-            .insert(name, StackState { revision, tracked: CachedStack::of(record), ..StackState::default() });
-    }
-
-    pub fn load_unreadable(&mut self, key: String, cause: String) {
-        self.unreadable.insert(key, cause);
-    }
-
-    /// Adds a reconcile event that was read from the store.
-    pub fn load_event(&mut self, name: &StackName, key: ItemKey, event: ReconcileEvent) {
-        self.claims.restore(name, key, &event);
-        if let Some(entry) = self.entries.get_mut(name) {
-            entry.tracked.record_dispatch(key, event);
-        }
-    }
-
-    /// Counts every loaded stack towards the quota, and registers its claims. A stack is left unsettled if
-    /// the claims of a later one affect it, or if `is_settled` returns false.
-    pub fn register_loaded(
-        &mut self,
-        mut is_settled: impl FnMut(&mut StackState, &Tracked, &Claims) -> bool,
-    ) {
-        self.unsettled = Unsettled::default();
-        for (name, entry) in &mut self.entries {
-            let stack = entry.tracked.read().into_owned();
-            self.quota.resize(&name.namespace, 0, stack.size());
-            register(&mut self.library, name, Some(&stack));
-            self.unsettled.extend(self.claims.update(name, Some(&stack)));
-            self.unsettled.extend(self.claims.grant(&stack));
-            if !is_settled(entry, &stack, &self.claims) {
-                self.unsettled.extend([name.clone()]);
-            }
-        }
-    }
-
     /// Repeats the grants of each unsettled stack, so that they reflect the claims of the stacks registered
     /// after it.
     pub fn grant_again(&mut self) {
@@ -176,7 +129,7 @@ impl Stacks {
         let before = stack.size();
         stack.set_record(record);
         self.quota.resize(&name.namespace, before, stack.size());
-        register(&mut self.library, name, Some(stack));
+        note_in_library(&mut self.library, name, Some(stack));
         self.by_uid.insert(stack.stack().uid().to_owned(), name.clone());
         self.unsettled.insert(name.clone(), trace::current());
         self.unsettled.extend(self.claims.update(name, Some(stack)));
@@ -239,14 +192,14 @@ impl Stacks {
     /// Drops a stack that has been taken out, and whose record has been deleted.
     pub fn forget(&mut self, name: &StackName, stack: &Tracked) {
         self.quota.resize(&name.namespace, stack.size(), 0);
-        register(&mut self.library, name, None);
+        note_in_library(&mut self.library, name, None);
         self.by_uid.remove(stack.stack().uid());
         self.unsettled.extend(self.claims.update(name, None));
     }
 }
 
 /// Tells the library which template and which address ranges a stack has, or that the stack has gone.
-fn register(library: &mut Library, name: &StackName, stack: Option<&Tracked>) {
+pub(super) fn note_in_library(library: &mut Library, name: &StackName, stack: Option<&Tracked>) {
     let (name, template) = (name.to_string(), stack.and_then(|stack| stack.record().template.as_ref()));
     library.set_user(&name, template, stack.is_some_and(|stack| stack.stack().is_deleting()));
     library.addresses.set_stack(&name, stack.map(Tracked::networks).unwrap_or_default());

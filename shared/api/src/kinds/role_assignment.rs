@@ -28,7 +28,7 @@ pub const ROLE_ASSIGNMENT: Kind = Kind(&Traits {
     footprint: Footprint::None,
     parent: ParentTie::Loose,
     creation: Creation::Unconditional,
-    listing: Listing::Never,
+    listing: Listing::AcrossScopes,
     // A principal that Azure still does not know after this long does not exist.
     deadline: Duration::from_mins(10),
     limits: Limits::NONE,

@@ -65,7 +65,7 @@ impl<H: Host> Driver<'_, H> {
         };
         let (arm, item) = (self.arm(), self.machine.item());
         let looking = siblings.look_up(&arm, item, self.machine.resync());
-        let resource = match give_way(self.host, looking).await {
+        let mut resource = match give_way(self.host, looking).await {
             Some(ListAnswer::Entry(resource)) => resource,
             Some(ListAnswer::Unknown) => return false,
             Some(ListAnswer::Later) | None => return true,
@@ -73,6 +73,7 @@ impl<H: Host> Driver<'_, H> {
         let service = self.host.service();
         let Ok(handler) = service.handler(&item.id) else { return false };
         let judging = async {
+            handler.interpret(&mut resource);
             let description = describe(handler, &arm, item, &resource).await;
             let found = Found { resource: Some(resource), ..Found::default() };
             let declaration = handler.declare(&arm, item, &found).await;

@@ -93,24 +93,27 @@ impl Holding {
 }
 
 impl Claims {
-    /// Restores the grant that a stored reconcile event shows. Call it for all events before any `update`.
-    pub fn restore(&mut self, name: &StackName, key: ItemKey, event: &ReconcileEvent) {
+    /// Whether a reconcile event shows that its stack has been granted the item's id.
+    pub fn is_shown_by(event: &ReconcileEvent) -> bool {
         let inputs = event.inputs.as_ref().filter(|inputs| inputs.is_granted());
-        if inputs.and_then(|inputs| inputs.rules.as_ref()).is_some_and(Rules::may_claim) {
-            let name = self.shared(name);
-            let fresh = || Holding {
-                holder: name.clone(),
-                parent: None,
-                hold: Hold::Dormant,
-                covers_its_parent: false,
-                share_with: Box::default(),
-                safe_outputs: None,
-            };
-            let grant = self.grants.entry(key).or_insert_with(fresh);
-            // The same stack wins whichever order the events come in.
-            grant.holder = name.clone().min(grant.holder.clone());
-            self.used_by.entry(name).or_default().insert(key);
-        }
+        inputs.and_then(|inputs| inputs.rules.as_ref()).is_some_and(Rules::may_claim)
+    }
+
+    /// Restores a grant that a stored reconcile event shows. Call it for all such events before any `update`.
+    pub fn restore(&mut self, name: &StackName, key: ItemKey) {
+        let name = self.shared(name);
+        let fresh = || Holding {
+            holder: name.clone(),
+            parent: None,
+            hold: Hold::Dormant,
+            covers_its_parent: false,
+            share_with: Box::default(),
+            safe_outputs: None,
+        };
+        let grant = self.grants.entry(key).or_insert_with(fresh);
+        // The same stack wins whichever order the events come in.
+        grant.holder = name.clone().min(grant.holder.clone());
+        self.used_by.entry(name).or_default().insert(key);
     }
 
     fn shared(&self, name: &StackName) -> Arc<StackName> {

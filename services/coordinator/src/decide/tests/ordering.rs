@@ -95,7 +95,8 @@ fn an_id_goes_to_one_stack_and_what_another_uses_is_not_deleted() {
     // The claims are restored as a restarted coordinator would restore them, in the order least favourable to
     // the holder.
     for stack in [&blog.stack, &shop.stack] {
-        stack.dispatched.iter().for_each(|(key, it)| shop.claims.restore(&stack.name(), *key, it));
+        let granted = stack.dispatched.iter().filter(|(_, event)| Claims::is_shown_by(event));
+        granted.for_each(|(key, _)| shop.claims.restore(&stack.name(), *key));
     }
     shop.claims.update(&blog.stack.name(), Some(&blog.stack));
     shop.claims.grant(&blog.stack);
