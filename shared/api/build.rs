@@ -17,6 +17,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     writing_json(&compiler.file_descriptor_set())
         .btree_map(["."])
         .enable_type_names()
+        // These are large and rare, and would otherwise triple the size of every item's event.
+        .boxed(".lazuli.v1.Inputs.spec.managed_cluster")
+        .boxed(".lazuli.v1.Inputs.spec.agent_pool")
+        .boxed(".lazuli.v1.ReconcileEvent.embedded_as")
         // These messages hold signed URLs and credentials, so `src/lib.rs` gives them a `Debug` that hides
         // those.
         .skip_debug([

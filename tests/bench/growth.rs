@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use lazuli_tests::{
     COORDINATOR, NETWORK, SERVICES, System,
-    manifest::{moved, stack},
+    manifest::{moved, parse, stack},
 };
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -20,7 +20,7 @@ use crate::{
 
 /// The coordinator's CPU seconds during this work.
 async fn cpu_for(system: &System, work: impl Future) -> f64 {
-    let used = || Usage::of([system.service(COORDINATOR).id()]).cpu_seconds;
+    let used = || Usage::thread_seconds(system.service(COORDINATOR).id());
     let before = used();
     work.await;
     used() - before
@@ -97,28 +97,47 @@ pub async fn churn(stacks: usize) -> Vec<Figure> {
         converge(&system, &all, 1).await;
         remove(&system, &Vec::from_iter(all.iter().map(|it| json!({"name": it["metadata"]["name"]})))).await;
         let done = (batch + 1) * BATCH;
-        if done * 5 % stacks < BATCH * 5 {
-            let bytes: f64 =
-                system.nats.streams().await.iter().filter_map(|it| it["state"]["bytes"].as_f64()).sum();
-            figures
-                .push(figure(format!("NATS's streams after {done} stacks, MiB"), bytes / f64::from(1 << 20)));
-            figures
-                .push(figure("NATS's peak until then, MiB", Usage::of(system.nats.process_ids()).peak_mib));
-            figures.push(figure("The services' peak until then, MiB", Usage::of_services(&system).peak_mib));
+        if done * 10 % stacks < BATCH * 10 {
+            let (nats, files) = (Usage::of(system.nats.process_ids()), system.nats.bytes_on_disk());
+            figures.extend([
+                figure(format!("NATS's files after {done} stacks, MiB"), files as f64 / f64::from(1 << 20)),
+                figure("NATS's memory then, MiB", nats.resident_mib),
+                figure("The services' memory then, MiB", Usage::of_services(&system).resident_mib),
+            ]);
         }
     }
     system.finish().await;
     figures
 }
 
-/// Counts the calls with which settled stacks of ten items are checked for drift.
+/// Counts the calls with which a thousand of the example's whole tenants are checked for drift. Each hundred of them share
+/// a subscription and a hub.
 pub async fn settled_fleet() -> Vec<Figure> {
-    const STACKS: usize = 1000;
-    const RESYNC: Duration = Duration::from_secs(20);
+    const HUBS: usize = 10;
+    const SPOKES: usize = 100;
+    const RESYNC: Duration = Duration::from_mins(1);
     let mut system = System::on(INSTANT, &[]).await;
     system.set("LAZULI_RESYNC", &format!("{}s", RESYNC.as_secs()));
     system.run(&SERVICES).await;
-    converge(&system, &Vec::from_iter((0..STACKS).map(|number| tenant(number, 10))), 1).await;
+    let manifest = |text: &str, hub: usize, name: String| {
+        let mut manifest = parse(text.replace("hub-rg", &format!("hub{hub}-rg")).as_bytes());
+        manifest["metadata"]["name"] = json!(name);
+        manifest
+    };
+    let hubs =
+        (0..HUBS).map(|hub| manifest(include_str!("../../examples/hub.yaml"), hub, format!("hub{hub}")));
+    converge(&system, &Vec::from_iter(hubs), 1).await;
+    let tenants = (0..HUBS * SPOKES).map(|number| {
+        let (name, hub) = (format!("tenant{number}"), number / SPOKES);
+        let text = include_str!("../../examples/tenant.yaml")
+            .replace("4711", &format!("{number:04}"))
+            .replace("10.50.", &format!("10.{}.", 50 + number % SPOKES))
+            .replace("{name: tenant, remoteVirtualNetwork", &format!("{{name: {name}, remoteVirtualNetwork"))
+            .replace("hub-rg\n      links: [{name: tenant", &format!("hub-rg\n      links: [{{name: {name}"));
+        moved(manifest(&text, hub, String::new()), &name, &subscription(hub))
+    });
+    converge(&system, &Vec::from_iter(tenants), 1).await;
+    let items = (system.get("tenant0").await.items().len() * HUBS * SPOKES) as f64;
     sleep(RESYNC / 5).await;
     system.azure.clear_log().await;
     sleep(RESYNC).await;
@@ -126,7 +145,7 @@ pub async fn settled_fleet() -> Vec<Figure> {
     system.finish().await;
     vec![
         figure("ARM writes", log.writes().len() as f64).at_most(0.0),
-        figure("ARM calls an item a resync", crate::paced::arm_calls(&log) / (10 * STACKS) as f64)
+        figure(format!("ARM calls an item a resync, {items} items"), crate::paced::arm_calls(&log) / items)
             .at_most(0.2),
     ]
 }

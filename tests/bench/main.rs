@@ -48,6 +48,7 @@ struct Arguments {
 #[derive(Clone, Copy, ValueEnum)]
 enum Workload {
     Example,
+    Tenant,
     #[value(name = "nics-100")]
     Nics100,
     #[value(name = "nics-500")]
@@ -79,6 +80,7 @@ impl Workload {
     async fn run(self, stacks: usize) -> Vec<Figure> {
         match self {
             Self::Example => paced::example().await,
+            Self::Tenant => paced::tenant().await,
             Self::Nics100 => paced::nics_100().await,
             Self::Nics500 => paced::nics_500().await,
             Self::Children => paced::children().await,
@@ -106,7 +108,15 @@ impl Workload {
     }
 
     fn mostly_waits(self) -> bool {
-        matches!(self, Self::Example | Self::Nics500 | Self::SharedZone | Self::Settled | Self::Overtaking)
+        matches!(
+            self,
+            Self::Example
+                | Self::Tenant
+                | Self::Nics500
+                | Self::SharedZone
+                | Self::Settled
+                | Self::Overtaking
+        )
     }
 
     async fn repeat(self, runs: u32, stacks: usize) -> Vec<Vec<Figure>> {

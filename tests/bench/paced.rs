@@ -2,7 +2,7 @@
 
 use lazuli_tests::{
     Log, SERVICES, Setup, System,
-    manifest::{SUBSCRIPTION, moved, shop, stack},
+    manifest::{SUBSCRIPTION, moved, parse, shop, stack},
 };
 use serde_json::{Value, json};
 
@@ -13,6 +13,8 @@ use crate::{
     stacks::nics,
     usage::Usage,
 };
+
+const HUB_GROUP: &str = "/subscriptions/99999999-9999-9999-9999-999999999999/resourceGroups/hub-rg";
 
 fn against(what: &str, seconds: f64, floor: f64) -> [Figure; 2] {
     [
@@ -41,6 +43,23 @@ pub async fn example() -> Vec<Figure> {
     system.finish().await;
     let creation = against("to Ready", creation, floor::example_creation());
     let deletion = against("to delete", deletion, floor::example_deletion());
+    creation.into_iter().chain([calls]).chain(deletion).collect()
+}
+
+pub async fn tenant() -> Vec<Figure> {
+    let system = System::on(Setup::simulating(&[]), &SERVICES).await;
+    system.azure.put(HUB_GROUP, json!({"location": "westeurope"})).await;
+    let vnet = json!({"location": "westeurope", "properties": {"addressSpace": {"addressPrefixes": ["10.0.0.0/20"]}}});
+    system.azure.put(&format!("{HUB_GROUP}/providers/Microsoft.Network/virtualNetworks/hub"), vnet).await;
+    let zone =
+        format!("{HUB_GROUP}/providers/Microsoft.Network/privateDnsZones/privatelink.westeurope.azmk8s.io");
+    system.azure.put(&zone, json!({"location": "global"})).await;
+    let creation = converge(&system, &[parse(include_bytes!("../../examples/tenant.yaml"))], 1).await;
+    let calls = figure("ARM calls until Ready", arm_calls(&system.azure.log().await));
+    let deletion = destroy(&system, "tenant").await;
+    system.finish().await;
+    let creation = against("to Ready", creation, floor::tenant_creation());
+    let deletion = against("to delete", deletion, floor::tenant_deletion());
     creation.into_iter().chain([calls]).chain(deletion).collect()
 }
 

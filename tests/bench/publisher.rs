@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 /// How many requests are on their way at once.
 const WINDOW: usize = 64;
 /// The longest wait for a message. It exists only so that a hang ends as a failure.
-const MAX_SILENCE: Duration = Duration::from_mins(5);
+const MAX_SILENCE: Duration = Duration::from_mins(10);
 
 /// The few fields that are read from a reply or a state event. Parsing more would take processor time from
 /// the programs that are measured.

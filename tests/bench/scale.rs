@@ -1,11 +1,11 @@
 //! Workloads that only Lazuli's own speed limits: ARM is instant and unthrottled.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
 use futures::StreamExt;
 use lazuli_tests::{COORDINATOR, Log, SERVICES, Setup, System, eventually, require};
 use serde_json::{Value, json};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use crate::{
     publisher::converge,
@@ -45,6 +45,41 @@ impl Fleet {
         figure(format!("CPU ms an item: {whose}"), 1000.0 * usage.cpu_seconds / self.items)
     }
 
+    /// Starts a standby, and lets it come to rest. Returns the seconds from SIGTERM to the active coordinator until an apply
+    /// is stored.
+    async fn fail_over(&mut self) -> f64 {
+        const QUIET_FOR: Duration = Duration::from_secs(3);
+        self.system.launch(&[COORDINATOR]);
+        let used = || Usage::of([self.system.service(COORDINATOR).id()]).cpu_seconds;
+        loop {
+            let before = used();
+            sleep(QUIET_FOR).await;
+            if used() - before < 0.1 {
+                break;
+            }
+        }
+        let began = Instant::now();
+        self.system.stop(COORDINATOR).await;
+        let body = json!({"stack": tenant(0, SUBSCRIPTIONS)}).to_string();
+        while self
+            .system
+            .nats
+            .client()
+            .request("lazuli.api.apply.default", body.clone().into())
+            .await
+            .is_err()
+        {
+            sleep(Duration::from_millis(10)).await;
+        }
+        began.elapsed().as_secs_f64()
+    }
+
+    /// The number of messages that have been stored for each item.
+    async fn writes(&self) -> f64 {
+        let streams = self.system.nats.streams().await;
+        streams.iter().filter_map(|it| it["state"]["last_seq"].as_f64()).sum::<f64>() / self.items
+    }
+
     /// Restarts NATS and the services. Returns the seconds from their start until a stack in each
     /// subscription has taken a change.
     async fn restart(&mut self) -> f64 {
@@ -74,6 +109,8 @@ pub async fn fleet(stacks: usize) -> Vec<Figure> {
     let workers = SERVICES.iter().filter(|program| **program != COORDINATOR);
     let largest = workers.map(|it| Usage::of([large.system.service(it).id()]).peak_mib).fold(0.0, f64::max);
     let simulator = Usage::of([large.system.azure.process.id()]);
+    let failover = large.fail_over().await;
+    let standby = Usage::of([large.system.service(COORDINATOR).id()]);
     let restart = large.restart().await;
     let figures = vec![
         small_rate.at_least(1000.0),
@@ -88,6 +125,8 @@ pub async fn fleet(stacks: usize) -> Vec<Figure> {
         large.cpu("of that, the coordinator", coordinator),
         large.cpu("NATS", large.nats),
         large.cpu("the simulator", simulator),
+        figure("Seconds from stopping the coordinator until its standby serves", failover).at_most(1.0),
+        figure("The standby's peak, MiB", standby.peak_mib),
         figure("Seconds from a full restart to serving", restart).at_most(10.0),
         figure("The services' peak in that restart, MiB", Usage::of_services(&large.system).peak_mib)
             .at_most(400.0),
@@ -139,10 +178,15 @@ pub async fn cold_start() -> Vec<Figure> {
 /// Measures with NATS as the Helm chart runs it: three replicas, each of which syncs every write to its disk.
 pub async fn durable() -> Vec<Figure> {
     let setup = Setup { nats_servers: 3, nats_config: "jetstream { sync_interval: always }", ..INSTANT };
+    let single = Fleet::create(INSTANT, 1000).await;
+    single.system.finish().await;
     let fleet = Fleet::create(setup, 1000).await;
     let peaks = fleet.system.nats.process_ids().into_iter().map(|server| Usage::of([server]).peak_mib);
     let figures = vec![
         fleet.rate(),
+        figure("As a share of the rate with one server", single.seconds / fleet.seconds).at_least(0.75),
+        figure("Writes to NATS an item", fleet.writes().await),
+        fleet.cpu("the services", fleet.ours),
         fleet.cpu("the three NATS servers", fleet.nats),
         figure("The largest NATS server's peak, MiB", peaks.fold(0.0, f64::max)),
     ];

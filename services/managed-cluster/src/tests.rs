@@ -11,9 +11,11 @@ const CLUSTER: &str = "Microsoft.ContainerService/managedClusters/my_shop";
 const SCALING: Option<AutoScaling> = Some(AutoScaling { min_count: Some(2), max_count: Some(9) });
 
 fn pool_item(name: &str, pool: &AgentPool) -> DesiredItem {
-    let mut item =
-        DesiredItem::example(&format!("{CLUSTER}/agentPools/{name}"), Some(Spec::AgentPool(pool.clone())))
-            .unwrap();
+    let mut item = DesiredItem::example(
+        &format!("{CLUSTER}/agentPools/{name}"),
+        Some(Spec::AgentPool(Box::new(pool.clone()))),
+    )
+    .unwrap();
     item.inputs.cluster_version = "1.33".into();
     item
 }

@@ -6,20 +6,26 @@ use lazuli_api::{
 };
 use lazuli_arm::{Arm, ArmError};
 use serde_json::Value;
+use tokio::sync::Semaphore;
 
 use crate::{Description, DesiredItem, Discovered, Failure, Handler, InvalidItem, discovery::Purpose, marks};
+
+/// How many passes that are to write may be starting at once. More would finish no sooner when the processor is the
+/// limit, and each takes memory and a connection to ARM.
+const STARTING_PASSES: usize = 128;
 
 /// The handlers that one program runs.
 pub struct ResourceService {
     service: Service,
     handlers: Vec<Box<dyn Handler>>,
+    pub(crate) starting_passes: Semaphore,
 }
 
 impl ResourceService {
     /// Creates a service from its handlers. The first handler that matches a type is used, so a kind with `*`
     /// in its ARM type must come after the more specific kinds.
     pub fn new(service: Service, handlers: Vec<Box<dyn Handler>>) -> Self {
-        Self { service, handlers }
+        Self { service, handlers, starting_passes: Semaphore::new(STARTING_PASSES) }
     }
 
     /// Which service this is.

@@ -53,11 +53,18 @@ def main() -> int:
     results.unlink(missing_ok=True)
     run_all(cells, logs)
 
-    rows = [row(workload, contender, cells) for workload in chosen for contender in contenders]
+    rows = [
+        row(workload, contender, cells)
+        for workload in chosen
+        for contender in contenders
+        if contender.can_do(workload)
+    ]
     results.write_text(json.dumps({"binaries": os.environ["LAZULI_BIN_DIR"], "rows": rows}, indent=2) + "\n")
     print(table(rows))
     print(f"Every run is in {results}, and its logs are in {logs}", file=sys.stderr)
-    breached = any(cell.contender.name == "lazuli" and cell.result and cell.result.breaches for cell in cells)
+    breached = any(
+        cell.contender.name in ("lazuli", "up") and cell.result and cell.result.breaches for cell in cells
+    )
     return 1 if breached or any(cell.failure for cell in cells) else 0
 
 

@@ -4,6 +4,7 @@ import json
 import threading
 from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,30 +13,33 @@ from harness.process import binary, serving
 from harness.simulator import Simulator
 
 from . import go_peers, lazuli, opentofu
-from .programs import Usage
-from .verify import problems
-from .workloads import Json, Workload
+from .programs import Steps
+from .verify import left_behind, problems
+from .workloads import NAMES, Json, Workload
 
 
 @dataclass(frozen=True)
 class Contender:
     name: str
     title: str
-    run: Callable[[Json, Simulator, Path], Usage]
-    makes_clusters: bool = True
+    run: Callable[[Workload, Simulator, Path], Steps]
+    workloads: tuple[str, ...] = NAMES
     takes_minutes: bool = False
 
     def can_do(self, workload: Workload) -> bool:
-        return self.makes_clusters or "managedClusters" not in workload.spec
+        return workload.name in self.workloads
 
 
 CONTENDERS = {
     contender.name: contender
     for contender in [
         Contender("lazuli", "Lazuli", lazuli.run),
+        Contender("up", "`lazuli up`", lazuli.run_up, ("nics",)),
         Contender("opentofu", "OpenTofu", opentofu.run, takes_minutes=True),
-        Contender("capz", "CAPZ's services", partial(go_peers.run, "capz"), makes_clusters=False),
-        Contender("script", "Bare script", partial(go_peers.run, "script")),
+        Contender("capz", "CAPZ's services", partial(go_peers.run, "capz"), ("nics", "spread", "dns")),
+        Contender(
+            "script", "Bare script", partial(go_peers.run, "script"), ("nics", "spread", "dns", "shop")
+        ),
     ]
 }
 
@@ -50,6 +54,12 @@ class Result:
     peak_mib: float
     nats_mib: float | None
     breaches: dict[str, int]
+    seconds_to_delete: float | None
+    calls_to_delete: int | None
+
+
+def arm_calls(simulator: Simulator) -> list[Json]:
+    return [request for request in simulator.requests() if request["type"] not in ("token", "metadata")]
 
 
 class Cell:
@@ -75,7 +85,9 @@ class Cell:
 
     def has_written(self) -> bool:
         try:
-            return self._simulator is not None and self._simulator.control("GET", "status")["resources"] > 0
+            return self._simulator is not None and any(
+                it["method"] == "PUT" for it in self._simulator.requests()
+            )
         except OSError:
             # The simulator has stopped, so the cell is about to end.
             return False
@@ -87,16 +99,25 @@ class Cell:
         command = [binary("lazuli-arm-sim"), *flags]
         with serving(command, {}, folder / "simulator.log", r"listening on https://(\S+)") as address:
             simulator = self._simulator = Simulator(address, ca_file)
+            for path, body in self.workload.given.items():
+                simulator.control("PUT", f"resources{path}", body)
             try:
-                usage = self.contender.run(self.workload.spec, simulator, folder)
-                # At once, before an operation that the contender did not wait for can end.
-                resources = simulator.control("GET", "resources")
+                with closing(self.contender.run(self.workload, simulator, folder)) as steps:
+                    return self._follow(steps, simulator)
             finally:
-                requests, breaches = simulator.requests(), simulator.control("GET", "breaches")
-                (folder / "arm.json").write_text(json.dumps({"requests": requests, "breaches": breaches}))
+                seen = {"requests": simulator.requests(), "breaches": simulator.control("GET", "breaches")}
+                (folder / "arm.json").write_text(json.dumps(seen))
+
+    def _follow(self, steps: Steps, simulator: Simulator) -> Result:
+        before = simulator.control("GET", "resources")
+        usage = next(steps)
+        # At once, before an operation that the contender did not wait for can end.
+        resources, calls = simulator.control("GET", "resources"), arm_calls(simulator)
         if found := list(problems(self.workload.spec, resources)):
             raise RuntimeError(f"{len(found)} resources are not as declared: {found[0]}")
-        calls = [request for request in requests if request["type"] not in ("token", "metadata")]
+        deletion = next(steps) if self.workload.is_deleted else None
+        if deletion and (left := left_behind(before, simulator.control("GET", "resources"))):
+            raise RuntimeError(f"{len(left)} resources were not deleted: {left[0]}")
         writes = [call for call in calls if call["method"] in ("PUT", "PATCH", "DELETE")]
         return Result(
             seconds=usage.seconds,
@@ -106,5 +127,7 @@ class Cell:
             polls=sum(call["poll"] for call in calls),
             peak_mib=usage.peak_mib,
             nats_mib=usage.nats_mib,
-            breaches=dict(Counter(breach["kind"] for breach in breaches)),
+            breaches=dict(Counter(breach["kind"] for breach in simulator.control("GET", "breaches"))),
+            seconds_to_delete=deletion.seconds if deletion else None,
+            calls_to_delete=len(arm_calls(simulator)) - len(calls) if deletion else None,
         )

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from harness.simulator import Simulator
 
-from .programs import Usage, installed, measure
-from .workloads import Json
+from .programs import Steps, installed, measure
+from .workloads import Workload
 
 
-def run(program: str, spec: Json, simulator: Simulator, folder: Path) -> Usage:
+def run(program: str, workload: Workload, simulator: Simulator, folder: Path) -> Steps:
     given = folder / "spec.json"
-    given.write_text(json.dumps(spec))
+    given.write_text(json.dumps(workload.spec))
     settings = {"SIMULATOR_URL": simulator.url, "SSL_CERT_FILE": simulator.ca_file}
-    return measure([str(installed(f"bin/{program}"))], settings, folder / f"{program}.log", given)
+    yield measure([str(installed(f"bin/{program}"))], settings, folder / f"{program}.log", given)

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +28,10 @@ class Usage:
     seconds: float
     peak_mib: float
     nats_mib: float | None = None
+
+
+# A contender's run: it creates the workload, and if it is asked for another step, deletes it.
+Steps = Generator[Usage, None, None]
 
 
 def installed(path: str) -> Path:

@@ -39,12 +39,17 @@ def table(rows: list[Json]) -> str:
 
 def figures(row: Json) -> list[str]:
     if not (middle := row["median"]):
-        return ["failed" if row["failures"] else "not comparable", "", "", ""]
+        return ["failed", "", "", ""]
     nats = f" (and NATS {middle['nats_mib']:.0f})" if "nats_mib" in middle else ""
     kinds = sorted({kind for run in row["runs"] for kind in run["breaches"]})
+
+    def with_deletion(key: str, style: str) -> str:
+        deletion = middle.get(f"{key}_to_delete")
+        return f"{middle[key]:{style}}" + (f" ({deletion:{style}} to delete)" if deletion else "")
+
     return [
-        f"{middle['seconds']:.2f}",
-        f"{middle['calls']:g}",
+        with_deletion("seconds", ".2f"),
+        with_deletion("calls", "g"),
         f"{middle['peak_mib']:.0f}{nats}",
         f"{middle['breaches']:g}" + (f" ({', '.join(kinds)})" if kinds else ""),
     ]

@@ -1,8 +1,21 @@
 """Holds what a contender left in the simulator against the spec, so that a failed run cannot look fast."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from .workloads import Json
+
+# What tenant.tf leaves out.
+VAULT_AND_ITS_PARTS = Counter(
+    [
+        "microsoft.keyvault/vaults",
+        "microsoft.keyvault/vaults/secrets",
+        "microsoft.authorization/roleassignments",
+        "microsoft.insights/diagnosticsettings",
+        "microsoft.network/privateendpoints",
+        "microsoft.network/privateendpoints/privatednszonegroups",
+    ]
+)
 
 
 def expected(spec: Json) -> Iterator[tuple[str, Json]]:
@@ -50,7 +63,43 @@ def shows(found: object, wanted: object) -> bool:
             return str(found).lower() == str(wanted).lower()
 
 
+def type_of(resource: Json) -> str:
+    provider, *rest = resource["id"].lower().rpartition("/providers/")[2].split("/")
+    return "/".join([provider, *rest[::2]])
+
+
+def missing_types(spec: Json, resources: list[Json]) -> Iterator[str]:
+    """Compares only the number of each type, since contenders choose some names themselves."""
+    vnets, zones, network = spec["virtualNetworks"], spec["privateDnsZones"], "microsoft.network"
+    wanted = Counter(item["type"].lower() for item in spec["resources"]) + Counter(
+        {
+            "microsoft.authorization/roleassignments": len(spec["roleAssignments"]),
+            "microsoft.containerservice/managedclusters": len(spec["managedClusters"]),
+            f"{network}/virtualnetworks/subnets": sum(len(vnet.get("subnets", [])) for vnet in vnets),
+            f"{network}/virtualnetworks/virtualnetworkpeerings": sum(len(vnet["peerings"]) for vnet in vnets),
+            f"{network}/privatednszones/virtualnetworklinks": sum(len(zone["links"]) for zone in zones),
+        }
+    )
+    made = [
+        it
+        for it in resources
+        if it.get("properties", {}).get("provisioningState", "Succeeded") == "Succeeded"
+    ]
+    missing = wanted - Counter(map(type_of, made))
+    if missing != VAULT_AND_ITS_PARTS:
+        yield from (f"{count} of {name} are missing" for name, count in missing.items())
+
+
+def left_behind(before: list[Json], after: list[Json]) -> list[str]:
+    """Azure keeps a deleted vault or workspace for a while, outside any group."""
+    known = {resource["id"] for resource in before}
+    return [it["id"] for it in after if it["id"] not in known and "/resourcegroups/" in it["id"].lower()]
+
+
 def problems(spec: Json, resources: list[Json]) -> Iterator[str]:
+    if "resources" in spec:
+        yield from missing_types(spec, resources)
+        return
     found = {resource["id"].lower(): resource["properties"] for resource in resources}
     for path, wanted in expected(spec):
         properties = found.pop(path.lower(), None)

@@ -1,6 +1,6 @@
 """The work that every contender is given: a Lazuli spec, and the simulator to make it on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +8,16 @@ import yaml  # type: ignore[import-untyped]
 
 Json = dict[str, Any]
 
-SHOP = Path(__file__).parents[3] / "examples/shop.yaml"
+EXAMPLES = Path(__file__).parents[3] / "examples"
+HUB = "/subscriptions/99999999-9999-9999-9999-999999999999/resourceGroups/hub-rg"
 HOME = {
     "subscriptionId": "11111111-1111-1111-1111-111111111111",
     "resourceGroup": "bench",
     "location": "westeurope",
 }
 QUICK = ("--operation-time", "1s", "--throttle", "off")
-NAMES = ("nics", "spread", "dns", "shop")
+RECORDED = ("--throttle", "on")
+NAMES = ("nics", "spread", "dns", "shop", "tenant")
 NICS_PER_VNET = 5
 # The only one that CAPZ can write.
 TTL = 300
@@ -27,6 +29,11 @@ class Workload:
     title: str
     spec: Json
     simulator_flags: tuple[str, ...] = QUICK
+    # The bodies of the resources that are there beforehand, by id.
+    given: dict[str, Json] = field(default_factory=dict)
+    # OpenTofu's configuration, where it is not made from the spec.
+    configuration: Path | None = None
+    is_deleted: bool = False
 
     @property
     def takes_minutes(self) -> bool:
@@ -39,9 +46,35 @@ def workloads(size: int) -> dict[str, Workload]:
         Workload("nics", f"{size} NICs in one subnet", nics(size, 1)),
         Workload("spread", f"{size} NICs over {vnets} vnets", nics(size, vnets)),
         Workload("dns", f"A zone, a link and {records} records", zone(records)),
-        Workload("shop", "The example stack", yaml.safe_load(SHOP.read_text())["spec"], ("--throttle", "on")),
+        Workload("shop", "The example stack", example("shop"), RECORDED),
+        Workload(
+            "tenant",
+            "The whole tenant",
+            example("tenant"),
+            RECORDED,
+            given=hub(),
+            configuration=Path(__file__).parents[1] / "tenant.tf",
+            is_deleted=True,
+        ),
     ]
     return {workload.name: workload for workload in made}
+
+
+def example(name: str) -> Json:
+    spec: Json = yaml.safe_load((EXAMPLES / f"{name}.yaml").read_text())["spec"]
+    return spec
+
+
+def hub() -> dict[str, Json]:
+    network, ranges = (
+        f"{HUB}/providers/Microsoft.Network",
+        {"addressSpace": {"addressPrefixes": ["10.0.0.0/20"]}},
+    )
+    return {
+        HUB: {"location": "westeurope"},
+        f"{network}/virtualNetworks/hub": {"location": "westeurope", "properties": ranges},
+        f"{network}/privateDnsZones/privatelink.westeurope.azmk8s.io": {"location": "global"},
+    }
 
 
 def vnet(number: int) -> Json:

@@ -98,11 +98,11 @@ fn spec(id: &ArmId, request: &Value) -> Option<Spec> {
                 ..Default::default()
             })
         }
-        "ManagedCluster" => Spec::ManagedCluster(v1::ManagedCluster {
+        "ManagedCluster" => Spec::ManagedCluster(Box::new(v1::ManagedCluster {
             kubernetes_version: text(&properties["kubernetesVersion"]),
             ..Default::default()
-        }),
-        "AgentPool" => Spec::AgentPool(v1::AgentPool {
+        })),
+        "AgentPool" => Spec::AgentPool(Box::new(v1::AgentPool {
             mode: text(&properties["mode"]),
             vm_size: text(&properties["vmSize"]),
             count: count(&properties["count"]),
@@ -113,7 +113,7 @@ fn spec(id: &ArmId, request: &Value) -> Option<Spec> {
                 max_count: count(&properties["maxCount"]),
             }),
             ..Default::default()
-        }),
+        })),
         other => panic!("no recorded {other} can be read yet"),
     })
 }

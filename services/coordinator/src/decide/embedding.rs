@@ -106,15 +106,15 @@ impl Scheduler<'_> {
     }
 
     /// What an item's next event must say of its creation by its parent.
-    pub(super) fn embedded_as(&self, key: ItemKey, inputs: Option<&Inputs>) -> Option<Inputs> {
+    pub(super) fn embedded_as(&self, key: ItemKey, inputs: Option<&Inputs>) -> Option<Box<Inputs>> {
         let stack = self.stack;
         match stack.dispatched.get(&key) {
             Some(_) if stack.last_status(key).is_some_and(|it| it.owned || it.was_created) => None,
             Some(sent) => sent.embedded_as.clone(),
-            None => Some(Inputs {
+            None => Some(Box::new(Inputs {
                 spec: stack.embedded_as(&inputs?.id.parse().ok()?)?.spec.clone(),
                 ..Inputs::default()
-            }),
+            })),
         }
     }
 

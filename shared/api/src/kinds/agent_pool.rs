@@ -111,7 +111,7 @@ impl Entry for AgentPool {
     }
 
     fn to_spec(&self) -> Spec {
-        Spec::AgentPool(Self { share_with: Vec::new(), ..self.clone() })
+        Spec::AgentPool(Box::new(Self { share_with: Vec::new(), ..self.clone() }))
     }
 }
 

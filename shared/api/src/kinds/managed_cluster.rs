@@ -174,12 +174,12 @@ impl Entry for ManagedCluster {
     }
 
     fn to_spec(&self) -> Spec {
-        Spec::ManagedCluster(Self {
+        Spec::ManagedCluster(Box::new(Self {
             agent_pools: Vec::new(),
             maintenance_windows: Vec::new(),
             share_with: Vec::new(),
             ..self.clone()
-        })
+        }))
     }
 }
 
@@ -311,7 +311,8 @@ fn assignments_of_its_identities(graph: &Graph, cluster: &Item) -> Vec<usize> {
 
 /// Takes the kubelet's client id and object id from the outputs of its identity, if that is an item.
 fn complete_kubelet_identity(spec: &mut Spec) {
-    let Spec::ManagedCluster(ManagedCluster { kubelet_identity: Some(kubelet), .. }) = spec else { return };
+    let Spec::ManagedCluster(cluster) = spec else { return };
+    let Some(kubelet) = &mut cluster.kubelet_identity else { return };
     for (field, output) in
         [(&mut kubelet.client_id, output::CLIENT_ID), (&mut kubelet.object_id, output::PRINCIPAL_ID)]
     {

@@ -22,6 +22,9 @@ use crate::{Machine, telemetry::Observer};
 /// reported only once, at its end.
 const QUIET_WRITE: Duration = Duration::from_millis(250);
 
+/// For how long a pass counts as starting.
+const STARTING_TIME: Duration = Duration::from_millis(250);
+
 /// The state from which an item's driver starts.
 pub struct Resumed<Guard> {
     /// The item's state machine, resumed from `stored`.
@@ -117,8 +120,7 @@ impl<H: Host> Driver<'_, H> {
             match self.machine.due().map(|due| due.since(now())) {
                 Some(Duration::ZERO) => {
                     if Box::pin(self.prepare()).await? {
-                        let span = self.observer.span(&self.machine, &self.host.origin());
-                        Box::pin(self.pass().instrument(span)).await?;
+                        self.pass_in_turn().await?;
                     }
                     self.permit = None;
                     self.lock.take_if(|_| !self.machine.is_operating());
@@ -140,6 +142,21 @@ impl<H: Host> Driver<'_, H> {
                 }
             }
         }
+    }
+
+    /// Runs a pass. One that is to write waits until few others are starting. It counts as starting only briefly, so that
+    /// a slow ARM or subscription holds nobody else up.
+    async fn pass_in_turn(&mut self) -> Result<(), H::Error> {
+        let service = self.host.service();
+        let turn = if self.permit.is_some() { service.starting_passes.acquire().await.ok() } else { None };
+        let span = self.observer.span(&self.machine, &self.host.origin());
+        let mut pass = Box::pin(self.pass().instrument(span));
+        let Some(turn) = turn else { return pass.await };
+        if let Ok(outcome) = timeout(STARTING_TIME, &mut pass).await {
+            return outcome;
+        }
+        drop(turn);
+        pass.await
     }
 
     /// The item's ARM client. A stack's new items queue apart from its others, so that a change to an

@@ -279,8 +279,7 @@ impl Machine {
         (self.may_cross, self.unclaimed_ids) = (event.may_cross, event.unclaimed_ids);
         (self.secret_checks, self.granted_at) = (event.secret_checks, event.granted_at);
         (self.embedded_children, self.template_revision) = (event.embedded_children, event.template_revision);
-        (self.embedded_as, self.parent_created_at) =
-            (event.embedded_as.map(Box::new), event.parent_created_at);
+        (self.embedded_as, self.parent_created_at) = (event.embedded_as, event.parent_created_at);
         self.group = event.group.parse().ok();
         // An older coordinator names no time, and another machine's clock may be ahead.
         self.removal_requested_at =
