@@ -143,11 +143,11 @@ impl Store {
     }
 
     pub fn facts(&self, stream: Stream) -> StreamFacts {
-        let Log { messages, sequence, .. } = &self.logs[index(stream)];
+        let Log { last_of, sequence, .. } = &self.logs[index(stream)];
         StreamFacts {
             created: 1,
             max_bytes: 256 << 20,
-            messages: messages.len() as u64,
+            subjects: last_of.len() as u64,
             last_sequence: *sequence,
         }
     }

@@ -79,6 +79,20 @@ async fn a_stack_that_is_deleted_while_its_vnet_is_created_leaves_nothing() {
 }
 
 #[tokio::test]
+async fn a_stack_that_is_abandoned_while_its_vnet_is_created_lists_the_subnets_as_left() {
+    let system = System::with(&RUNNING).await;
+    system.azure.hold("PUT", "virtualNetworks").await;
+    system.apply(&with_subnets(2)).await;
+    system.azure.polled(&vnet("main")).await;
+    system.accepted("delete", json!({"name": "shop", "abandon": true})).await;
+    let end = system.gone("shop").await;
+    let mut left: Vec<&str> = list(&end["left"]).iter().map(|left| text(&left["id"])).collect();
+    left.sort_unstable();
+    assert_eq!(left, [GROUP, &vnet("main"), &subnet("s0"), &subnet("s1")]);
+    system.finish().await;
+}
+
+#[tokio::test]
 async fn after_a_refusal_or_a_failure_the_subnets_are_created_one_by_one() {
     let refusal = json!({"kind": "error", "status": 400, "code": "InvalidResourceReference"});
     for effect in [refusal, json!({"kind": "failOperation", "code": "InternalServerError"})] {

@@ -122,6 +122,38 @@ async fn a_restart_of_nats_is_ridden_out() {
 }
 
 #[tokio::test]
+async fn a_crash_of_nats_brings_back_nothing_that_was_deleted() {
+    let mut system = System::start().await;
+    let gone = |nics: &[&str]| moved(with_nics(nics), "gone", SUBSCRIPTION);
+    for manifest in [gone(&["a"]), gone(&["a", "b"]), with_nics(&["a", "b"]), with_nics(&["a"])] {
+        system.converge(&manifest).await;
+    }
+    system.destroy("gone").await;
+    let stored = async |system: &System| {
+        let mut subjects = Vec::new();
+        for stream in ["KV_lazuli_stacks", "LAZULI_RECONCILE"] {
+            subjects.extend(system.nats.records(stream).await.into_iter().map(|it| it.subject));
+        }
+        subjects
+    };
+    // One stack is left, with four items.
+    let before =
+        eventually("the purges", async || require(stored(&system).await, |it| it.len() == 1 + 4)).await;
+
+    // Nothing runs at first, so that nothing can tidy up before the store is looked at.
+    SERVICES.iter().for_each(|program| system.kill(program));
+    system.nats.kill(0);
+    system.nats.resume().await;
+    assert_eq!(stored(&system).await, before);
+    system.azure.clear_log().await;
+    system.run(&SERVICES).await;
+    assert_eq!(system.refusal("get", json!({"name": "gone"})).await["code"], "NotFound");
+    system.resync("shop").await;
+    assert!(system.azure.log().await.writes().is_empty());
+    system.finish().await;
+}
+
+#[tokio::test]
 async fn a_damaged_operation_record_is_reset_and_azure_decides() {
     let mut system = System::start().await;
     system.azure.hold("PUT", "managedClusters").await;

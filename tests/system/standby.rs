@@ -3,7 +3,7 @@
 use lazuli_tests::{manifest::*, *};
 use serde_json::{Value, json};
 
-const READS_AGAIN: &str = "so they are read again";
+const IS_WARM: &str = "taking over with the standby's copy";
 
 fn named(name: &str, nics: &[&str]) -> Value {
     moved(with_nics(nics), name, SUBSCRIPTION)
@@ -60,7 +60,7 @@ async fn a_standby_follows_changes_and_deletions_and_takes_over_without_reading_
     system.converge(&named("gone", &["a"])).await;
     let intruder = system.ask_in("other", "apply", json!({"stack": named("kept", &["a"])})).await;
     assert_eq!(intruder["error"]["code"], "Forbidden", "{intruder}");
-    assert!(!system.output().contains(READS_AGAIN), "{}", system.output());
+    assert!(system.output().contains(IS_WARM), "{}", system.output());
     system.assert_undisturbed();
     system.finish().await;
 }
@@ -87,5 +87,19 @@ async fn a_standby_forgets_what_an_older_store_lacks() {
     system.service(COORDINATOR).says("is active").await;
     system.ready("old").await;
     assert_eq!(system.refusal("get", json!({"name": "later"})).await["code"], "NotFound");
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn a_standby_keeps_its_copy_while_others_take_over() {
+    let mut system = standing_by(&["first"]).await;
+    for (stacks, name) in [(1, "second"), (2, "third"), (3, "fourth")] {
+        system.launch(&[COORDINATOR]);
+        system.service(COORDINATOR).says(&format!("stands by with {stacks} stacks")).await;
+        system.stop(COORDINATOR).await;
+        system.converge(&named(name, &[])).await;
+        assert!(system.output().contains(IS_WARM), "{}", system.output());
+    }
+    assert!(!system.output().contains("drops its copy"), "{}", system.output());
     system.finish().await;
 }

@@ -35,7 +35,7 @@ struct Args {
     #[arg(value_parser = humantime::parse_duration)]
     operation_time: Option<Duration>,
     /// Let durations vary from one operation to the next as Azure's do, drawn from this seed
-    #[arg(long, env = "LAZULI_SIM_VARY", value_name = "SEED")]
+    #[arg(long, env = "LAZULI_SIM_VARY", value_name = "SEED", conflicts_with = "operation_time")]
     vary: Option<u64>,
     /// Make each call take this long, such as 100ms
     #[arg(long, env = "LAZULI_SIM_LATENCY", value_name = "DURATION", default_value = "0s")]

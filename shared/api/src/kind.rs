@@ -442,7 +442,7 @@ impl Traits {
         const SECOND: Duration = Duration::from_secs(1);
         match Duration::from_secs(self.hooks.least_seconds[verb as usize]) {
             Duration::ZERO => poll_interval(age),
-            least if age < least => (age / 4).min(least - age).clamp(SECOND, 30 * SECOND),
+            least if age < least => age.min(least - age).clamp(SECOND, 30 * SECOND),
             _ => (age / 50).clamp(SECOND, 15 * SECOND),
         }
     }

@@ -32,7 +32,7 @@ enum Last {
 }
 
 impl FirstReads {
-    /// Whether the resource is missing from a list that was sent after this call, and so is no older than a read would be.
+    /// Whether the resource is missing from a list that was sent after this call.
     pub async fn lacks(&self, arm: &Arm, id: &ArmId) -> bool {
         let too_old = self.sent.load(Ordering::SeqCst);
         let mut last = self.last.lock().await;

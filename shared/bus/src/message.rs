@@ -12,6 +12,7 @@ const MESSAGE_ID: &str = "Nats-Msg-Id";
 const DEADLINE: &str = "Lazuli-Deadline";
 const ACTOR: &str = "Lazuli-Actor";
 const MAX_HEADER_BYTES: usize = 500;
+const EXPECTED_REVISION: &str = "Nats-Expected-Last-Subject-Sequence";
 
 /// A message that is to be sent or stored.
 #[derive(Clone, Debug)]
@@ -93,7 +94,12 @@ impl Outgoing {
 
     /// Makes the stream refuse the message unless the subject's last message still has the revision `last`.
     pub fn replacing(self, last: Revision) -> Self {
-        self.with_header("Nats-Expected-Last-Subject-Sequence", &last.0.to_string())
+        self.with_header(EXPECTED_REVISION, &last.0.to_string())
+    }
+
+    /// Whether the stream takes it only if its subject has no message.
+    pub fn is_first(&self) -> bool {
+        self.headers.get(EXPECTED_REVISION).is_some_and(|revision| revision.as_str() == "0")
     }
 
     /// Sets a header. The value is cut to 500 bytes, and its control characters become spaces.

@@ -1,6 +1,6 @@
 //! Records in JetStream KV, written with revision checks.
 
-use lazuli_api::{Format, Payload};
+use lazuli_api::{Format, Payload, digest};
 
 use crate::{Bus, BusError, Follower, Incoming, Lease, Outgoing, Revision, Stream};
 
@@ -69,13 +69,16 @@ impl Bus {
         let (mut entries, mut kept) =
             (Follower::stored(self, Stream::Bucket(bucket), &bucket.subject(keys)), Vec::new());
         while let Some(entry) = entries.next_stored().await {
+            let subject = digest(entry.subject.as_bytes());
             if entry.is_tombstone() {
+                // A KV client's marker does not always displace the value that it deletes.
+                kept.retain(|(earlier, _)| *earlier != subject);
                 self.remove(bucket, bucket.key_of(&entry), Revision(entry.sequence)).await?;
             } else {
-                kept.extend(keep(entry));
+                kept.extend(keep(entry).map(|it| (subject, it)));
             }
         }
-        Ok(kept)
+        Ok(kept.into_iter().map(|(_, it)| it).collect())
     }
 
     /// Writes only if the key is still at `expected`.

@@ -187,13 +187,25 @@ impl Fences {
             .with_id(&lazuli_runtime::unique_id()))
     }
 
+    /// The subjects of the fences that have been read, and that a lease holder purges since higher ones follow them.
+    pub fn lower(&self) -> impl Iterator<Item = &String> {
+        self.found.iter().map(|(subject, _)| subject).filter(|subject| self.is_lower(subject))
+    }
+
+    /// Notes that somebody else has purged a fence.
+    pub fn forget(&mut self, fence: &str) {
+        self.found.retain(|(subject, _)| subject != fence);
+    }
+
+    fn is_lower(&self, fence: &str) -> bool {
+        as_fence(fence).is_some_and(|(range, number)| number < self.filter.highest(range))
+    }
+
     /// Purges the void messages, and then the lower fences. The void messages go first, as each would count
     /// once the fence before it had gone.
     async fn sweep(&mut self, bus: &Bus, lease: &Lease) -> anyhow::Result<()> {
         let mut lower = std::mem::take(&mut self.found);
-        lower.retain(|(subject, _)| {
-            as_fence(subject).is_some_and(|(range, n)| n < self.filter.highest(range))
-        });
+        lower.retain(|(subject, _)| self.is_lower(subject));
         for obsolete in [std::mem::take(&mut self.void), lower] {
             lease.check()?;
             // A wildcard would purge others too.

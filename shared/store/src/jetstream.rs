@@ -144,13 +144,16 @@ impl Backend for Connection {
         let info = found.cached_info();
         Ok(StreamFacts {
             created: info.created.unix_timestamp(),
-            messages: info.state.messages,
+            subjects: info.state.subjects_count,
             last_sequence: info.state.last_sequence,
             max_bytes: usize::try_from(info.config.max_bytes).unwrap_or(usize::MAX),
         })
     }
 
-    async fn store(&self, message: Outgoing) -> Result<u64, BusError> {
+    async fn store(&self, mut message: Outgoing) -> Result<u64, BusError> {
+        if !message.is_first() && Stream::rolls_up(&message.subject) {
+            message = message.with_header("Nats-Rollup", "sub");
+        }
         let Outgoing { subject, headers, payload } = message;
         let size = payload.len();
         let sending = self.jetstream.publish_with_headers(subject.clone(), headers, payload);

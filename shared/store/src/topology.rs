@@ -102,6 +102,20 @@ impl Stream {
         }
     }
 
+    /// The streams that say what should exist, in which a write removes its predecessor by a rollup. NATS keeps no record of
+    /// what a limit has removed, so after a crash it would bring back the predecessor of a message that has been purged.
+    const ROLLED_UP: [Self; 4] = [
+        Self::Reconcile,
+        Self::Bucket(Bucket::Stacks),
+        Self::Bucket(Bucket::Definitions),
+        Self::Bucket(Bucket::Rollouts),
+    ];
+
+    /// Whether a write that replaces a message on this subject must be a rollup.
+    pub(crate) fn rolls_up(subject: &str) -> bool {
+        Self::ROLLED_UP.iter().any(|stream| subject.starts_with(stream.subjects().trim_end_matches('>')))
+    }
+
     pub(crate) fn config(self) -> Config {
         let base = Config {
             name: self.name(),
@@ -157,6 +171,10 @@ impl StoreSettings {
         // The subject of a direct get includes the subject that it reads, so permissions can limit it to one
         // namespace.
         config.allow_direct |= stream == Stream::State;
+        // With a limit of one, the limit would remove the predecessor before the rollup could.
+        if Stream::ROLLED_UP.contains(&stream) {
+            (config.max_messages_per_subject, config.allow_rollup) = (2, true);
+        }
         if stream == Stream::Events {
             (config.max_messages_per_subject, config.discard_new_per_subject) =
                 (MAX_WAITING_EVENTS as i64, true);

@@ -108,7 +108,6 @@ def cluster_blocks(cluster: Json, common: Json) -> Blocks:
     block = {
         "name": cluster["name"],
         "dns_prefix": cluster["name"],
-        "kubernetes_version": cluster["kubernetesVersion"],
         "identity": {"type": "SystemAssigned"},
         "default_node_pool": pool_block(first),
     }

@@ -66,7 +66,7 @@ class Cell:
     """After `run`, it has a result or a failure."""
 
     def __init__(self, workload: Workload, contender: Contender, number: int) -> None:
-        self.workload, self.contender = workload, contender
+        self.workload, self.contender, self.number = workload, contender, number
         self.name = f"{workload.name}-{contender.name}-{number}"
         self.takes_minutes = workload.takes_minutes or contender.takes_minutes
         self.result: Result | None = None
@@ -95,7 +95,8 @@ class Cell:
     def _measure(self, folder: Path) -> Result:
         folder.mkdir(parents=True)
         ca_file = folder / "ca.pem"
-        flags = ["--listen", "127.0.0.1:0", "--ca-out", str(ca_file), *self.workload.simulator_flags]
+        flags = ["--listen", "127.0.0.1:0", "--ca-out", str(ca_file)]
+        flags += [flag.format(run=self.number) for flag in self.workload.simulator_flags]
         command = [binary("lazuli-arm-sim"), *flags]
         with serving(command, {}, folder / "simulator.log", r"listening on https://(\S+)") as address:
             simulator = self._simulator = Simulator(address, ca_file)

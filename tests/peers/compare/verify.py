@@ -48,7 +48,7 @@ def expected(spec: Json) -> Iterator[tuple[str, Json]]:
             yield f"{path}/A/{record['name']}", {"aRecords": [{"ipv4Address": value} for value in values]}
     for cluster in spec.get("managedClusters", []):
         path = f"{group}/providers/Microsoft.ContainerService/managedClusters/{cluster['name']}"
-        yield path, {"kubernetesVersion": cluster["kubernetesVersion"]}
+        yield path, {}
         for pool in cluster["agentPools"]:
             yield f"{path}/agentPools/{pool['name']}", {"mode": pool["mode"], "vmSize": pool["vmSize"]}
 

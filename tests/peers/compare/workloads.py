@@ -17,6 +17,8 @@ HOME = {
 }
 QUICK = ("--operation-time", "1s", "--throttle", "off")
 RECORDED = ("--throttle", "on")
+# The number of the run is the seed, so that every contender meets the same durations.
+VARIED = (*RECORDED, "--vary", "{run}", "--latency", "100ms")
 NAMES = ("nics", "spread", "dns", "shop", "tenant")
 NICS_PER_VNET = 5
 # The only one that CAPZ can write.
@@ -46,7 +48,7 @@ def workloads(size: int) -> dict[str, Workload]:
         Workload("nics", f"{size} NICs in one subnet", nics(size, 1)),
         Workload("spread", f"{size} NICs over {vnets} vnets", nics(size, vnets)),
         Workload("dns", f"A zone, a link and {records} records", zone(records)),
-        Workload("shop", "The example stack", example("shop"), RECORDED),
+        Workload("shop", "The example stack", example("shop"), VARIED),
         Workload(
             "tenant",
             "The whole tenant",

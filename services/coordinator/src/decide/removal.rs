@@ -72,9 +72,14 @@ pub(super) fn schedule<'a>(
                     .filter(|_| stack.embedded_as(&removal.id).is_some())
                     .and_then(|it| stack.graph.index_of(it));
                 let creator = creator.filter(|index| !declared[*index].status().is_some_and(|it| it.stalled));
+                let is_taken_along =
+                    |by: &Removal| order.taken_along_by(removal).is_some_and(|it| it.id == by.id);
+                let in_order = |other: &'a Removal| {
+                    if is_taken_along(other) { Wait::Along(&other.path) } else { Wait::Gone(&other.path) }
+                };
                 unready
                     .or(creator.and_then(wait_for))
-                    .or(order.waits_for(removal).map(|other| Wait::Gone(&other.path)))
+                    .or(order.waits_for(removal).map(in_order))
                     .or(other_stack.map(Wait::Stack))
             }
         };

@@ -24,6 +24,8 @@ pub(crate) enum Wait<'a> {
     For(&'a str),
     /// The item waits for the removal of the item at this path to end.
     Gone(&'a str),
+    /// The deletion of the item at this path is to take the item along.
+    Along(&'a str),
     /// The item waits for another stack to finish removing what it has in or on this resource.
     Stack(&'a StackName),
     Paused,
@@ -105,6 +107,9 @@ impl View<'_> {
         match self.progress {
             Progress::Blocked(Wait::For(path)) => {
                 waits(Reason::WaitingForDependency, Some(path), format!("waiting for {path} to be ready"));
+            }
+            Progress::Blocked(Wait::Along(path)) => {
+                waits(Reason::WaitingForDependency, Some(path), format!("it goes with {path}"));
             }
             Progress::Blocked(Wait::Gone(path)) => {
                 waits(Reason::WaitingForDependency, Some(path), format!("waiting for {path} to go"));

@@ -1,7 +1,7 @@
 //! Feeds a [`Mirror`] from the streams, and checks it against them.
 //!
 //! A purge leaves no message, so a mirror that has read everything holds what the store has, and perhaps more. It asks
-//! about whatever is due to be purged. If it then counts as many messages as the store, it holds no more.
+//! about whatever is due to be purged. If it then counts as many subjects as the store, it holds no more.
 
 use std::time::Duration;
 
@@ -116,7 +116,7 @@ impl Feeds {
             return Ok(Comparison::Different);
         }
         self.catch_up().await?;
-        self.forget_purged(before[0].messages).await?;
+        self.forget_purged(before[0].subjects).await?;
         let after = facts_of(&self.bus).await?;
         if (&mut self.connection_lost).now_or_never().is_some() || self.mirror.is_outdated {
             return Ok(Comparison::Different);
@@ -125,7 +125,7 @@ impl Feeds {
         let counts = [(0, self.mirror.record_count()), (2, self.mirror.event_count())];
         Ok(if counts.iter().any(|(index, _)| before[*index] != after[*index]) {
             Comparison::Undecided
-        } else if counts.iter().all(|(index, count)| after[*index].messages == *count) {
+        } else if counts.iter().all(|(index, count)| after[*index].subjects == *count) {
             Comparison::Equal
         } else {
             Comparison::Different
@@ -139,6 +139,13 @@ impl Feeds {
 
     async fn forget_purged(&mut self, stored_records: u64) -> Result<(), BusError> {
         self.register();
+        let fences = [(RECORDS, &self.mirror.record_fences), (Stream::Reconcile, &self.mirror.event_fences)];
+        let lower = fences.into_iter().flat_map(|(stream, fences)| {
+            fences.lower().map(move |subject| (vec![(stream, subject.clone())], subject.clone()))
+        });
+        let lower = lower.collect();
+        purged(&self.bus, lower).await?.iter().for_each(|subject| self.mirror.forget_fence(subject));
+
         if self.mirror.record_count() > stored_records {
             let record = |key: String| (vec![(RECORDS, Bucket::Stacks.subject(&key))], key);
             let deleting = self.mirror.loaded.deleting().map(|name| record(name.key())).collect();

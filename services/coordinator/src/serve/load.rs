@@ -98,6 +98,7 @@ pub(super) async fn load(
 async fn read(bus: &Bus, installation: &str, standby: Option<Feeds>) -> anyhow::Result<Feeds> {
     if let Some(mut feeds) = standby {
         if feeds.compare().await? == Comparison::Equal {
+            tracing::info!("taking over with the standby's copy of the stacks");
             return Ok(feeds);
         }
         tracing::info!("the standby's copy of the stacks is in doubt, so they are read again");

@@ -149,10 +149,15 @@ impl Loaded {
     /// Registers the claims of the stacks that have changed, and finds out which stacks need a fold.
     pub fn register(&mut self, grace: Grace, max_message_bytes: usize) {
         for name in self.restore_grants() {
-            let Some((entry, outline)) = self.entries.get(&name).zip(self.outlines.get_mut(&name)) else {
+            let Some((entry, outline)) = self.entries.get_mut(&name).zip(self.outlines.get_mut(&name)) else {
                 continue;
             };
             let stack = entry.tracked.read().into_owned();
+            // A packed stack keeps every event that is added to it, and after the first reading those replace each other.
+            if outline.size > 0 {
+                entry.tracked = CachedStack::Open(stack.clone().into());
+                entry.tracked.pack();
+            }
             self.quota.resize(
                 &name.namespace,
                 std::mem::replace(&mut outline.size, stack.size()),

@@ -34,8 +34,8 @@ pub(super) struct Mirror {
     pub damaged: BTreeMap<String, (Incoming, Unreadable)>,
     /// The markers that a KV client leaves when it deletes a key.
     pub tombstones: Vec<(Bucket, Incoming)>,
-    /// The keys in the bucket of stacks.
-    record_keys: HashSet<String>,
+    /// The subjects in the bucket of stacks.
+    record_subjects: HashSet<String>,
     /// The subjects in the reconcile stream, as the items of each uid. A subject that names no item stands for a uid.
     event_subjects: HashMap<String, HashSet<ItemKey>>,
     /// Whether it holds something that a message which does not count has replaced.
@@ -54,15 +54,15 @@ impl Mirror {
             gone: BTreeSet::new(),
             damaged: BTreeMap::new(),
             tombstones: Vec::new(),
-            record_keys: HashSet::new(),
+            record_subjects: HashSet::new(),
             event_subjects: HashMap::new(),
             is_outdated: false,
         }
     }
 
-    /// The number of messages in the bucket of stacks, as far as it knows.
+    /// The number of subjects in the bucket of stacks, as far as it knows.
     pub fn record_count(&self) -> u64 {
-        self.record_keys.len() as u64
+        self.record_subjects.len() as u64
     }
 
     /// The same for the reconcile stream.
@@ -91,7 +91,7 @@ impl Mirror {
 
     fn take_record(&mut self, message: Incoming) -> Result<(), BadSetting> {
         let key = Bucket::Stacks.key_of(&message).to_owned();
-        let is_new = self.record_keys.insert(key.clone());
+        let is_new = self.record_subjects.insert(message.subject.clone());
         if message.is_tombstone() {
             self.drop_stack(&key);
             self.tombstones.push((Bucket::Stacks, message));
@@ -135,8 +135,16 @@ impl Mirror {
 
     /// Notes that a record has been purged.
     pub fn forget_record(&mut self, key: &str) {
-        self.record_keys.remove(key);
+        self.record_subjects.remove(&Bucket::Stacks.subject(key));
         self.drop_stack(key);
+    }
+
+    /// Notes that a fence has been purged.
+    pub fn forget_fence(&mut self, subject: &str) {
+        self.record_fences.forget(subject);
+        self.event_fences.forget(subject);
+        self.record_subjects.remove(subject);
+        self.event_subjects.remove(subject);
     }
 
     /// Notes that all the messages of a uid that no stack has have been purged.

@@ -55,10 +55,11 @@ impl Standby {
 
 async fn stand_by(bus: &Bus, installation: &str, feeds: &mut Option<Feeds>) {
     loop {
-        if let Err(error) = follow(bus, installation, feeds).await {
-            tracing::debug!("the standby reads the store again: {error:#}");
+        let outcome = follow(bus, installation, feeds).await;
+        // Before the first start of a lease holder there is no store to read, which is not worth a line.
+        if let (Err(error), Some(_)) = (outcome, feeds.take()) {
+            tracing::info!("the standby drops its copy of the stacks, and will read them again: {error:#}");
         }
-        *feeds = None;
         sleep(READ_AGAIN_AFTER).await;
     }
 }

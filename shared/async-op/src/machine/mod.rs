@@ -332,9 +332,13 @@ impl Machine {
 
     /// Takes the outcome of the last action, and returns the next action.
     pub fn step(&mut self, outcome: Outcome, now: Time) -> Action {
-        let before = self.status.phase();
+        let (before, answered) = (self.status.phase(), self.status.reconcile_count);
         let decision = self.decide(outcome, now);
         let action = self.carry_out(decision, now);
+        // The old failure must not pass for the outcome of a `reconcile` whose write has yet to be answered.
+        if matches!(action, Action::Write(_)) && self.status.phase() == Phase::Failed {
+            self.status.reconcile_count = answered;
+        }
         self.note_phase(before, now);
         self.note_failed_deletion();
         self.status.has_stand_in = self.is_rotating();

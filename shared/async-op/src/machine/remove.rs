@@ -108,6 +108,8 @@ impl Machine {
                 abandoned("an operation was under way; it may remain, with its owner mark"),
             ),
             (true, _) => self.finish(Phase::Left, abandoned("it may remain, with its owner mark")),
+            _ if self.may_be_embedded() => self
+                .finish(Phase::Left, abandoned("it may have been created with its parent, and may remain")),
             _ => self.finish(Phase::Gone, Cause::default()),
         };
     }

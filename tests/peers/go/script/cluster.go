@@ -15,7 +15,7 @@ func makeCluster(ctx context.Context, azure *stack.Azure, cluster stack.Cluster)
 	if err != nil {
 		return err
 	}
-	properties := &aks.ManagedClusterProperties{DNSPrefix: &cluster.Name, KubernetesVersion: &cluster.KubernetesVersion}
+	properties := &aks.ManagedClusterProperties{DNSPrefix: &cluster.Name}
 	for _, pool := range cluster.AgentPools {
 		properties.AgentPoolProfiles = append(properties.AgentPoolProfiles, profile(azure, pool))
 	}

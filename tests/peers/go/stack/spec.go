@@ -55,9 +55,8 @@ type Record struct {
 }
 
 type Cluster struct {
-	Name              string
-	KubernetesVersion string
-	AgentPools        []Pool
+	Name       string
+	AgentPools []Pool
 }
 
 type Pool struct {

@@ -34,3 +34,14 @@ fn a_conflict_stays_contention_while_a_read_shows_an_operation_or_the_code_names
     assert_eq!(bench.shows(), ("Updating", "Busy"));
     assert_eq!(refuse(&mut Bench::ready(NIC), 409, "AnotherOperationInProgress").1, None);
 }
+
+#[test]
+fn a_reconcile_of_a_refused_item_is_answered_only_once_its_write_is() {
+    let mut bench = Bench::ready(POOL);
+    refuse(&mut bench, 403, "RequestDisallowedByPolicy");
+    bench.reconcile_count();
+    assert!(is_write(&bench.read(Some(bench.ours(1, "Succeeded")))));
+    assert_eq!((bench.shows().0, bench.status().reconcile_count), ("Failed", 0));
+    bench.step(Outcome::Written(Ok(accepted(10))));
+    assert_eq!((bench.shows().0, bench.status().reconcile_count), ("Updating", 1));
+}
