@@ -104,12 +104,9 @@ impl Stream {
 
     /// The streams that say what should exist, in which a write removes its predecessor by a rollup. NATS keeps no record of
     /// what a limit has removed, so after a crash it would bring back the predecessor of a message that has been purged.
-    const ROLLED_UP: [Self; 4] = [
-        Self::Reconcile,
-        Self::Bucket(Bucket::Stacks),
-        Self::Bucket(Bucket::Definitions),
-        Self::Bucket(Bucket::Rollouts),
-    ];
+    /// A rollup makes NATS read its last block again, so the other streams do without.
+    const ROLLED_UP: [Self; 3] =
+        [Self::Reconcile, Self::Bucket(Bucket::Stacks), Self::Bucket(Bucket::Definitions)];
 
     /// Whether a write that replaces a message on this subject must be a rollup.
     pub(crate) fn rolls_up(subject: &str) -> bool {
