@@ -174,7 +174,8 @@ def test_a_stack_shows_what_fails_and_hostile_text_stays_text(page, url):
 
     visit(page, url, "/stacks/web/shop")
     expect(page.locator('[id="item:virtualNetworks/main"]')).to_be_hidden()
-    expect(page.locator("#timeline .critical").last).to_contain_text("virtualNetworks/main/subnets/")
+    # The subnets have come with their vnet, so its operation is the last.
+    expect(page.locator("#timeline .critical").last).to_contain_text("virtualNetworks/maincreated")
     assert page.get_by_role("link", name="shop").get_attribute("href").endswith("/resourceGroups/shop")
 
 

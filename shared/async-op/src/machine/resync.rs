@@ -58,7 +58,10 @@ impl Machine {
     pub fn may_find_absent_in_list(&self, now: Time) -> bool {
         let is_untried =
             self.status.operations.is_empty() && self.status.last_error.is_none() && !self.status.owned;
-        now < Time(self.parent_created_at) + NEW_PARENT_AGE
+        let has_list_of_siblings =
+            matches!(self.item.kind.listing, Listing::DriftChecks | Listing::DriftChecksAndReadBacks);
+        has_list_of_siblings
+            && now < Time(self.parent_created_at) + NEW_PARENT_AGE
             && is_untried
             && !self.is_inherited
             && self.expected_write().is_some()
