@@ -143,8 +143,9 @@ impl Store {
     }
 
     pub fn facts(&self, stream: Stream) -> StreamFacts {
-        let Log { last_of, sequence, .. } = &self.logs[index(stream)];
+        let Log { messages, last_of, sequence, .. } = &self.logs[index(stream)];
         StreamFacts {
+            messages: messages.len() as u64,
             created: 1,
             max_bytes: 256 << 20,
             subjects: last_of.len() as u64,

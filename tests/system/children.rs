@@ -194,27 +194,41 @@ async fn a_zone_takes_its_records_along_unless_one_has_become_somebody_elses() {
 }
 
 #[tokio::test]
-async fn one_list_replaces_the_first_reads_only_in_a_new_group_and_spares_what_it_shows() {
-    let system = System::with(&RUNNING).await;
-    let names: Vec<String> = (0..30).map(|n| format!("n{n}")).collect();
-    let names: Vec<&str> = names.iter().map(String::as_str).collect();
-    system.azure.hold("PUT", "virtualNetworks").await;
-    system.apply(&with_nics(&names[..20])).await;
-    system.azure.polled(&vnet("main")).await;
-    let in_nodes =
-        json!({"ipConfigurations": [{"name": "a", "properties": {"subnet": {"id": subnet("nodes")}}}]});
-    system.azure.put(&nic("n7"), json!({"location": "westeurope", "properties": in_nodes})).await;
+async fn records_of_a_new_zone_are_created_unread_and_a_foreign_one_is_spared() {
+    let mut system = System::with(&RUNNING).await;
+    system.azure.hold("PUT", "privateDnsZones").await;
+    system.apply(&with_records(3)).await;
+    system.azure.polled(&zone()).await;
+    // Without the coordinator, the records wait until somebody else has made one of them.
+    system.stop(COORDINATOR).await;
     system.azure.release().await;
+    eventually("the zone", async || require(system.azure.look_up(&zone()).await, Option::is_some)).await;
+    let foreign = json!({"properties": {"ttl": 7, "aRecords": [{"ipv4Address": "10.9.9.9"}]}});
+    system.azure.put(&record("r1"), foreign).await;
+    let before = system.azure.look_up(&record("r1")).await;
+    system.run(&[COORDINATOR]).await;
     let is_done =
         |ready: u64| move |stack: &Stack| stack.is("Stalled") && stack.0["status"]["readyItems"] == ready;
-    let stack = system.until("shop", "all but one", is_done(22)).await;
-    assert_eq!(stack.item("networkInterfaces/n7")["reason"], "NotOwned");
+    let stack = system.until("shop", "all but one", is_done(4)).await;
+    assert!(stack.items().iter().any(|item| item["id"] == record("r1") && item["reason"] == "NotOwned"));
+    assert_eq!(system.azure.look_up(&record("r1")).await, before);
     let log = system.azure.log().await;
-    assert!(log.writes_to(&nic("n7")).is_empty() && log.calls("GET", &nic("n8")).is_empty());
+    assert_eq!(log.first("PUT", &record("r1")).status, Some(412));
+    assert!(log.calls("GET", &record("r2")).is_empty());
 
-    system.apply(&with_nics(&names)).await;
-    system.until("shop", "the later ones", is_done(32)).await;
-    assert_eq!(system.azure.log().await.first("GET", &nic("n25")).status, Some(404));
+    system.apply(&with_records(4)).await;
+    system.until("shop", "the later one", is_done(5)).await;
+    assert_eq!(system.azure.log().await.first("GET", &record("r3")).status, Some(404));
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn each_nic_of_a_new_group_is_read_before_it_is_created() {
+    let system = System::with(&RUNNING).await;
+    let names: Vec<String> = (0..20).map(|n| format!("n{n}")).collect();
+    system.converge(&with_nics(&names.iter().map(String::as_str).collect::<Vec<_>>())).await;
+    let log = system.azure.log().await;
+    assert!(names.iter().all(|name| log.first("GET", &nic(name)).status == Some(404)));
     system.finish().await;
 }
 

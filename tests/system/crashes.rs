@@ -154,6 +154,46 @@ async fn a_crash_of_nats_brings_back_nothing_that_was_deleted() {
 }
 
 #[tokio::test]
+async fn a_crash_of_nats_brings_back_nothing_that_release_1_has_overwritten() {
+    const STREAMS: [&str; 2] = ["KV_lazuli_stacks", "LAZULI_RECONCILE"];
+    let mut system = System::start().await;
+    system.converge(&with_nics(&["a"])).await;
+    system.converge(&moved(with_nics(&["a"]), "gone", SUBSCRIPTION)).await;
+    SERVICES.iter().for_each(|program| system.kill(program));
+    // Release 1 takes no inventory, and leaves it to the stream's limit to remove what it overwrites.
+    for stream in STREAMS {
+        let mut config = system.nats.manage(&format!("STREAM.INFO.{stream}"), "").await["config"].take();
+        config["max_msgs_per_subject"] = json!(1);
+        system.nats.manage(&format!("STREAM.UPDATE.{stream}"), &config.to_string()).await;
+        let inventory = json!({"filter": text(&config["subjects"][0]).replace('>', "fence_0")});
+        system.nats.manage(&format!("STREAM.PURGE.{stream}"), &inventory.to_string()).await;
+        for record in system.nats.records(stream).await {
+            system.nats.publish(&record.subject, &[PROTOBUF], record.payload).await;
+        }
+    }
+    system.run(&SERVICES).await;
+    system.destroy("gone").await;
+    let count = async |system: &System| {
+        system.nats.records(STREAMS[0]).await.len() + system.nats.records(STREAMS[1]).await.len()
+    };
+    // One stack is left, with four items.
+    eventually("the purges", async || require(count(&system).await, |it| *it == 1 + 4)).await;
+
+    SERVICES.iter().for_each(|program| system.kill(program));
+    system.nats.kill(0);
+    system.nats.resume().await;
+    system.azure.clear_log().await;
+    // The services start first, so that they meet the events before the coordinator purges them.
+    system.run(&[NETWORK, NIC]).await;
+    system.run(&[COORDINATOR]).await;
+    assert_eq!(system.refusal("get", json!({"name": "gone"})).await["code"], "NotFound");
+    system.resync("shop").await;
+    assert_eq!(count(&system).await, 1 + 4);
+    assert!(system.azure.log().await.writes().is_empty());
+    system.finish().await;
+}
+
+#[tokio::test]
 async fn a_damaged_operation_record_is_reset_and_azure_decides() {
     let mut system = System::start().await;
     system.azure.hold("PUT", "managedClusters").await;

@@ -163,6 +163,8 @@ pub enum ParentTie {
 /// How ARM behaves while it creates a resource.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Creation {
+    /// The same as `Visible`, and recorded traffic shows that ARM refuses the write at once if the name is taken.
+    Guarded,
     /// The write takes `If-None-Match`, and a read shows the resource at once.
     Visible,
     /// The write takes `If-None-Match`, but the resource reads as absent until the operation has ended.

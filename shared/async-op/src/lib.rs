@@ -12,7 +12,6 @@ pub mod discovery;
 mod driver;
 mod failure;
 mod fields;
-mod first_reads;
 mod handler;
 mod item;
 mod listing;

@@ -18,7 +18,6 @@ use crate::{
     DesiredItem, Failure,
     body::{PAGE, by_key},
     discovery::entries,
-    first_reads::FirstReads,
     read_back::ReadBacks,
     shared_reads::SharedReads,
 };
@@ -48,7 +47,6 @@ pub struct Siblings {
 #[derive(Default)]
 struct Lists {
     for_drift: Arc<DriftList>,
-    first_reads: FirstReads,
     read_backs: ReadBacks,
     shared_reads: SharedReads,
 }
@@ -103,10 +101,6 @@ impl SharedList {
 
     pub async fn read(&self, arm: &Arm, id: &ArmId, is_check: bool) -> Result<Option<Value>, Failure> {
         self.lists.shared_reads.read(arm, id, is_check).await
-    }
-
-    pub async fn lacks(&self, arm: &Arm, id: &ArmId) -> bool {
-        self.lists.first_reads.lacks(arm, id).await
     }
 
     pub async fn look_up(&self, arm: &Arm, item: &DesiredItem, resync: Duration) -> ListAnswer {

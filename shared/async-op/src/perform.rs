@@ -79,11 +79,6 @@ pub(crate) async fn perform_with_siblings(
             };
             return Some(Outcome::Observed(Box::pin(observing).await));
         }
-        if machine.may_find_absent_in_list(lazuli_runtime::now())
-            && Box::pin(siblings.lacks(arm, &item.id)).await
-        {
-            return Some(Outcome::Observed(Box::pin(declare(arm, handler, machine, Read::of(None))).await));
-        }
         if follows_poll
             && machine.may_read_back_from_list()
             && let Some(observation) = Box::pin(observe_in_list(arm, handler, machine, siblings)).await
@@ -119,7 +114,7 @@ async fn observe(
         read.parent = arm.read(&id).await?;
         read.resource = read.parent.as_ref().and_then(|parent| child_in(parent, item));
     }
-    if read.resource.is_none() {
+    if read.resource.is_none() && !machine.may_create_unread(lazuli_runtime::now()) {
         read = match arm.read(&item.id).await {
             Ok(resource) => Read::of(resource),
             Err(error) => return Err(register_if_missing(arm, machine, error).await.into()),

@@ -19,6 +19,8 @@ pub struct StreamFacts {
     pub created: i64,
     /// The stream's size limit, or `usize::MAX` if it has none.
     pub max_bytes: usize,
+    /// The number of messages that it holds.
+    pub messages: u64,
     /// The number of subjects on which it holds a message.
     pub subjects: u64,
     /// The sequence of the last message that it has taken, even if that has been purged since.

@@ -13,7 +13,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use anyhow::{Context, ensure};
 use futures::future::try_join_all;
 
-use crate::{Bus, Follower, Incoming, Lease, Outgoing, Revision, Stream, format::version_only};
+use crate::{
+    Bus, BusError, Follower, Incoming, Inventory, Lease, Outgoing, Revision, Stream, format::version_only,
+    inventory,
+};
 
 const HEADER: &str = "Lazuli-Fence";
 /// What marks a subject as a fence. No name or key can clash with it, because none has an underscore.
@@ -23,6 +26,8 @@ const FENCE_INFIX: &str = ".fence_";
 #[derive(Debug, Default)]
 pub struct FenceFilter {
     highest: HashMap<String, u64>,
+    /// The stream's inventory, until the messages are past it.
+    inventory: Option<Inventory>,
 }
 
 /// What a [`FenceFilter`] finds a message to be.
@@ -30,7 +35,7 @@ pub struct FenceFilter {
 pub enum Verdict {
     /// The message counts.
     Valid,
-    /// The message follows a higher fence than its own, and must be ignored.
+    /// The message follows a higher fence than its own, or a crash of NATS has brought it back. It must be ignored.
     Void,
     /// The message is itself a fence, and holds no data.
     Fence,
@@ -61,11 +66,21 @@ fn range_of(subject: &str) -> &str {
 }
 
 impl FenceFilter {
+    /// A filter for a reader that starts at the beginning of the stream.
+    pub async fn of(bus: &Bus, stream: Stream) -> Result<Self, BusError> {
+        Ok(Self { highest: HashMap::new(), inventory: Inventory::read(bus, stream).await? })
+    }
+
     /// Judges the stream's next message, and remembers it if it is a fence.
     pub fn judge(&mut self, message: &Incoming) -> Verdict {
         if let Some((range, number)) = as_fence(&message.subject) {
             self.highest.insert(range.to_owned(), number.max(self.highest(range)));
             return Verdict::Fence;
+        }
+        self.inventory.take_if(|inventory| inventory.sequence < message.sequence);
+        if self.inventory.as_ref().is_some_and(|inventory| inventory.voids(message.sequence)) {
+            tracing::warn!("passing over {:?}, which a crash of NATS has brought back", message.subject);
+            return Verdict::Void;
         }
         match message.header(HEADER).and_then(|number| number.parse::<u64>().ok()) {
             Some(number) if number < self.highest(range_of(&message.subject)) => {
@@ -86,9 +101,13 @@ impl FenceFilter {
 
 impl Fences {
     /// Starts tracking a stream.
-    pub fn of(stream: Stream) -> Self {
+    pub async fn of(bus: &Bus, stream: Stream) -> Result<Self, BusError> {
+        Ok(Self::new(stream, FenceFilter::of(bus, stream).await?))
+    }
+
+    fn new(stream: Stream, filter: FenceFilter) -> Self {
         let (void, found, own) = Default::default();
-        Self { stream, filter: FenceFilter::default(), read_through: 0, void, found, own, floor: 0 }
+        Self { stream, filter, read_through: 0, void, found, own, floor: 0 }
     }
 
     /// Numbers no fence below `roster`, the revision of the program's roster, so that the numbers go on rising for a reader
@@ -198,7 +217,9 @@ impl Fences {
     }
 
     fn is_lower(&self, fence: &str) -> bool {
-        as_fence(fence).is_some_and(|(range, number)| number < self.filter.highest(range))
+        as_fence(fence).is_some_and(|(range, number)| {
+            number != inventory::FENCE_NUMBER && number < self.filter.highest(range)
+        })
     }
 
     /// Purges the void messages, and then the lower fences. The void messages go first, as each would count
@@ -253,7 +274,10 @@ mod tests {
 
     #[test]
     fn a_first_write_needs_a_fence_of_its_own_lease() {
-        let write = |last| Fences::of(Stream::Reconcile).guard(Outgoing::raw("s.uid.1".into(), ""), last);
+        let write = |last| {
+            Fences::new(Stream::Reconcile, FenceFilter::default())
+                .guard(Outgoing::raw("s.uid.1".into(), ""), last)
+        };
         assert_eq!(write(Revision(0)).unwrap_err().to_string(), "no fence stands before s.uid.1");
         assert_eq!(write(Revision(7)).unwrap().headers.get(HEADER), None);
     }

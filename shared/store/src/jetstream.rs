@@ -144,6 +144,7 @@ impl Backend for Connection {
         let info = found.cached_info();
         Ok(StreamFacts {
             created: info.created.unix_timestamp(),
+            messages: info.state.messages,
             subjects: info.state.subjects_count,
             last_sequence: info.state.last_sequence,
             max_bytes: usize::try_from(info.config.max_bytes).unwrap_or(usize::MAX),

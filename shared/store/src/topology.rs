@@ -1,6 +1,6 @@
 //! The streams and buckets. The coordinator creates them.
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
 use async_nats::jetstream::stream::{Config, DiscardPolicy, Source, StorageType};
 use lazuli_api::MAX_INSTALLATION_ITEMS;
@@ -110,7 +110,9 @@ impl Stream {
 
     /// Whether a write that replaces a message on this subject must be a rollup.
     pub(crate) fn rolls_up(subject: &str) -> bool {
-        Self::ROLLED_UP.iter().any(|stream| subject.starts_with(stream.subjects().trim_end_matches('>')))
+        static PREFIXES: LazyLock<[String; 3]> =
+            LazyLock::new(|| Stream::ROLLED_UP.map(|stream| stream.subjects().replace('>', "")));
+        PREFIXES.iter().any(|prefix| subject.starts_with(prefix))
     }
 
     pub(crate) fn config(self) -> Config {

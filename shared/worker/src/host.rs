@@ -19,7 +19,7 @@ use tokio::{
     time::sleep,
 };
 
-use crate::locks::Locks;
+use crate::{admission::Permit, locks::Locks};
 
 /// How many items of a partition may be between storing an intent and storing its outcome.
 const TURNS: u32 = 1024;
@@ -77,6 +77,8 @@ pub(crate) struct ItemHost {
     pub events: watch::Receiver<TracedEvent>,
     pub revisions: Revisions,
     pub siblings: Option<Arc<Siblings>>,
+    /// This is held while the item counts as starting.
+    pub permit: Option<Permit>,
 }
 
 impl Shared {
@@ -224,6 +226,10 @@ impl Host for ItemHost {
         }
         // Waiting has cleared the flag, which only taking the event may do.
         self.events.mark_changed();
+    }
+
+    fn end_start(&mut self) {
+        self.permit = None;
     }
 
     fn lock(&self, id: &ArmId) -> BoxFuture<'static, Self::Guard> {

@@ -7,7 +7,7 @@ use std::{
 
 use lazuli_api::{
     Format, Time,
-    v1::{OperationRecord, ReconcileEvent},
+    v1::{OperationRecord, ReconcileEvent, Version},
 };
 use lazuli_async_op::{Machine, Siblings};
 use tokio::sync::watch;
@@ -20,6 +20,8 @@ use crate::{
 pub(crate) enum ItemState {
     /// The store has its record, and no reconcile event has started a task from that.
     Stored(Stored),
+    /// It has a new reconcile event, and queues for a task.
+    Queued(Box<Queued>),
     /// A task drives it, and gets its reconcile events through this channel.
     Running(watch::Sender<TracedEvent>),
     /// Nothing is due before its next drift check, so it has no task.
@@ -31,6 +33,51 @@ pub(crate) struct Items {
     states: HashMap<Slot, ItemState>,
     /// The sleeping items, by the time of their next drift check.
     checks: BTreeSet<(Time, Slot)>,
+}
+
+/// Whether a reconcile event arrived before or after the takeover.
+pub(crate) enum Arrival {
+    /// It was waiting when this replica took over. The item's last status event comes with it.
+    AtTakeover(Option<Stored>),
+    Later,
+}
+
+/// An item that queues for a task. A whole installation may be in this state, so its event is kept encoded.
+pub(crate) struct Queued {
+    event: Box<[u8]>,
+    version: Option<Version>,
+    traceparent: Option<String>,
+    pub arrival: Arrival,
+    /// The state in which it was sleeping, unless it is new.
+    pub sleeper: Option<Box<Sleeper>>,
+}
+
+impl Queued {
+    pub fn new(traced: TracedEvent, arrival: Arrival, sleeper: Option<Box<Sleeper>>) -> Self {
+        let TracedEvent { event, traceparent } = traced;
+        Self {
+            event: Format::Protobuf.encode(&event).into(),
+            version: event.version,
+            traceparent,
+            arrival,
+            sleeper,
+        }
+    }
+
+    /// Takes this event in place of its own, unless it is older.
+    pub fn update(&mut self, TracedEvent { event, traceparent }: TracedEvent) {
+        if event.version >= self.version {
+            (self.event, self.version) = (Format::Protobuf.encode(&event).into(), event.version);
+            self.traceparent = traceparent;
+        }
+    }
+
+    pub fn unpack(&self) -> anyhow::Result<TracedEvent> {
+        Ok(TracedEvent {
+            event: Format::Protobuf.decode(&self.event)?,
+            traceparent: self.traceparent.clone(),
+        })
+    }
 }
 
 /// A settled item between two drift checks. Nearly all items are in this state, so it is kept encoded and
@@ -63,9 +110,12 @@ impl Sleeper {
         })
     }
 
-    pub fn unpack(&self) -> anyhow::Result<(ReconcileEvent, OperationRecord)> {
-        let event = ReconcileEvent { hints: 0, ..Format::Protobuf.decode(&self.event)? };
-        Ok((event, Format::Protobuf.decode(&self.record)?))
+    pub fn event(&self) -> anyhow::Result<ReconcileEvent> {
+        Ok(ReconcileEvent { hints: 0, ..Format::Protobuf.decode(&self.event)? })
+    }
+
+    pub fn record(&self) -> anyhow::Result<OperationRecord> {
+        Ok(Format::Protobuf.decode(&self.record)?)
     }
 }
 
@@ -74,9 +124,13 @@ impl Items {
         self.states.get(slot)
     }
 
-    /// Whether the item is running or sleeping.
+    pub fn queued(&mut self, slot: &Slot) -> Option<&mut Queued> {
+        if let ItemState::Queued(queued) = self.states.get_mut(slot)? { Some(queued) } else { None }
+    }
+
+    /// Whether the item is queued, running or sleeping.
     pub fn is_kept(&self, slot: &Slot) -> bool {
-        matches!(self.get(slot), Some(ItemState::Running(_) | ItemState::Sleeping(_)))
+        matches!(self.get(slot), Some(ItemState::Queued(_) | ItemState::Running(_) | ItemState::Sleeping(_)))
     }
 
     pub fn stored(&self, slot: &Slot) -> Option<&Stored> {
@@ -105,6 +159,12 @@ impl Items {
         let traced = events.borrow().clone();
         self.remove(slot);
         Some(traced)
+    }
+
+    /// Forgets the item if it is sleeping, and gives its state.
+    pub fn remove_sleeping(&mut self, slot: &Slot) -> Option<Box<Sleeper>> {
+        let ItemState::Sleeping(_) = self.get(slot)? else { return None };
+        if let ItemState::Sleeping(sleeper) = self.remove(slot)? { Some(sleeper) } else { None }
     }
 
     /// The drift check that is due first.

@@ -3,6 +3,7 @@
 
 #![deny(missing_docs)]
 
+mod admission;
 mod check;
 mod hints;
 mod host;

@@ -21,10 +21,11 @@ use tokio::{
 };
 
 use crate::{
+    admission::{Admission, Flow, Permit},
     hints::Hints,
     host::{ItemHost, Revisions, Shared, Slot, TracedEvent},
     item_failure::{self, Panicked},
-    items::{ItemState, Items, Sleeper},
+    items::{Arrival, ItemState, Items, Queued, Sleeper},
     stored::{self, Stored},
 };
 
@@ -46,17 +47,11 @@ enum Ended {
     Failed(Slot, Option<Stored>),
 }
 
-/// Whether a reconcile event arrived before or after the takeover.
-enum Arrival {
-    /// It was waiting when this replica took over. The item's last status event comes with it.
-    AtTakeover(Option<Stored>),
-    Later,
-}
-
 struct Supervisor {
     shared: Arc<Shared>,
     filter: FenceFilter,
     items: Items,
+    admission: Admission,
     tasks: JoinSet<anyhow::Result<Ended>>,
 }
 
@@ -65,6 +60,7 @@ pub(crate) async fn serve(shared: Arc<Shared>) -> anyhow::Result<()> {
         shared: shared.clone(),
         filter: FenceFilter::default(),
         items: Items::default(),
+        admission: Admission::new(),
         tasks: JoinSet::new(),
     };
     let failed = shared.lease.ending.run_until_cancelled(supervisor.run()).await;
@@ -78,6 +74,7 @@ impl Supervisor {
     async fn run(&mut self) -> anyhow::Result<()> {
         let Shared { bus, share, .. } = &*self.shared.clone();
         let mut connection_lost = bus.connection_lost();
+        self.filter = FenceFilter::of(bus, Stream::Reconcile).await?;
         let mut events = Follower::start(bus, Stream::Reconcile, &subject::reconcile(share, ">"), 0);
         self.take_over(&mut events).await?;
         let (mut announcements, mut hints) =
@@ -104,10 +101,11 @@ impl Supervisor {
                         // The item may have been declared again while its task was ending.
                         let traced = self.items.remove_running(&slot);
                         if let Some(traced) = traced.filter(|traced| traced.event.version > version) {
-                            self.start(slot, traced, Arrival::Later);
+                            self.start(slot, traced, Arrival::Later, None);
                         }
                     }
                 },
+                (slot, permit) = self.admission.next() => self.admit(slot, permit)?,
                 message = events.next() => {
                     if let Some((slot, traced)) = read_event(&mut self.filter, &message) {
                         self.accept(slot, traced, Arrival::Later)?;
@@ -119,7 +117,9 @@ impl Supervisor {
                 }
                 () = sleep_until(hints.next().unwrap_or_else(Instant::now)), if hints.next().is_some() => {
                     for slot in hints.take_due(Instant::now()) {
-                        self.wake(&slot)?;
+                        if let Some(sleeper) = self.items.remove_sleeping(&slot) {
+                            self.wake(&slot, *sleeper, None)?;
+                        }
                         if let Some(ItemState::Running(events)) = self.items.get(&slot) {
                             events.send_modify(|traced| traced.event.hints = traced.event.hints.wrapping_add(1));
                         }
@@ -133,7 +133,7 @@ impl Supervisor {
                 }
                 () = sleep(first_check.unwrap_or_default()), if first_check.is_some() => {
                     while let Some((_, slot)) = self.items.first_check().filter(|(time, _)| *time <= now()).cloned() {
-                        self.wake(&slot)?;
+                        self.check(slot)?;
                     }
                 }
             }
@@ -218,10 +218,44 @@ impl Supervisor {
         Ok(is_any_left)
     }
 
-    fn accept(&mut self, slot: Slot, mut traced: TracedEvent, arrival: Arrival) -> anyhow::Result<()> {
-        self.wake(&slot)?;
+    /// Passes a reconcile event to its item's task, which may have to be started or queued for first.
+    fn accept(&mut self, slot: Slot, traced: TracedEvent, arrival: Arrival) -> anyhow::Result<()> {
+        if let Some(queued) = self.items.queued(&slot) {
+            queued.update(traced);
+            return Ok(());
+        }
+        let sleeper = self.items.remove_sleeping(&slot);
+        // An item that has only a record may be in an operation, whose lock must be restored at once.
+        if self.items.get(&slot).is_some() {
+            return self.deliver(slot, traced, arrival, None, None);
+        }
+        match self.admission.ask(Flow::of(&traced.event, sleeper.is_none()), &slot) {
+            Some(permit) => return self.deliver(slot, traced, arrival, sleeper, Some(permit)),
+            None => self.items.set(slot, ItemState::Queued(Queued::new(traced, arrival, sleeper).into())),
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, slot: Slot, permit: Permit) -> anyhow::Result<()> {
+        let Some(ItemState::Queued(queued)) = self.items.remove(&slot) else {
+            anyhow::bail!("{slot} has left its queue")
+        };
+        self.deliver(slot, queued.unpack()?, queued.arrival, queued.sleeper, Some(permit))
+    }
+
+    fn deliver(
+        &mut self,
+        slot: Slot,
+        mut traced: TracedEvent,
+        arrival: Arrival,
+        sleeper: Option<Box<Sleeper>>,
+        mut permit: Option<Permit>,
+    ) -> anyhow::Result<()> {
+        if let Some(sleeper) = sleeper {
+            self.wake(&slot, *sleeper, permit.take())?;
+        }
         let Some(ItemState::Running(events)) = self.items.get(&slot) else {
-            self.start(slot, traced, arrival);
+            self.start(slot, traced, arrival, permit);
             return Ok(());
         };
         events.send_if_modified(|current| {
@@ -236,7 +270,7 @@ impl Supervisor {
         Ok(())
     }
 
-    fn start(&mut self, slot: Slot, traced: TracedEvent, arrival: Arrival) {
+    fn start(&mut self, slot: Slot, traced: TracedEvent, arrival: Arrival, permit: Option<Permit>) {
         let stored = self.items.stored(&slot);
         // An item without a record has nothing to put on hold. If its removal has already ended, no later
         // event would end a task that started now.
@@ -281,7 +315,11 @@ impl Supervisor {
         let may_be_over =
             machine.is_removing() || (matches!(arrival, Arrival::AtTakeover(_)) && record.status.is_none());
         let host = self.host(slot, traced, revisions, self.shared.listings.join(item));
-        self.spawn(host, Resumed { machine, stored: record, is_reported, lock }, may_be_over);
+        self.spawn(
+            ItemHost { permit, ..host },
+            Resumed { machine, stored: record, is_reported, lock },
+            may_be_over,
+        );
     }
 
     fn host(
@@ -293,7 +331,7 @@ impl Supervisor {
     ) -> ItemHost {
         let (sender, events) = watch::channel(traced);
         self.items.set(slot.clone(), ItemState::Running(sender));
-        ItemHost { shared: self.shared.clone(), slot, events, revisions, siblings }
+        ItemHost { shared: self.shared.clone(), slot, events, revisions, siblings, permit: None }
     }
 
     /// Starts the item's task. With `may_be_over`, the task first asks the store whether its reconcile event
@@ -310,6 +348,7 @@ impl Supervisor {
                 match driving.await.unwrap_or_else(|_| Err(Panicked.into())) {
                     Ok(stop) => stop,
                     Err(error) => {
+                        host.end_start();
                         let Some(reason) = item_failure::reason_of(&error) else { return Err(error) };
                         let stored =
                             Box::pin(item_failure::wait_for_new_event(&mut host, reason, &error)).await?;
@@ -333,7 +372,7 @@ impl Supervisor {
         if let Some(stored) = stored {
             self.items.set(slot.clone(), ItemState::Stored(stored));
         }
-        self.start(slot, traced, Arrival::Later);
+        self.start(slot, traced, Arrival::Later, None);
     }
 
     fn rest(&mut self, host: ItemHost, machine: Machine) {
@@ -350,20 +389,30 @@ impl Supervisor {
         }
     }
 
-    /// Starts a task for the item if it is sleeping, from the state in which it went to sleep.
-    fn wake(&mut self, slot: &Slot) -> anyhow::Result<()> {
-        let is_sleeping = matches!(self.items.get(slot), Some(ItemState::Sleeping(_)));
-        let Some(ItemState::Sleeping(sleeper)) = is_sleeping.then(|| self.items.remove(slot)).flatten()
-        else {
-            return Ok(());
-        };
-        let (event, stored) = sleeper.unpack()?;
+    /// Starts a sleeping item's drift check. If the changes of its namespace and subscription are behind, it skips this one.
+    fn check(&mut self, slot: Slot) -> anyhow::Result<()> {
+        let Some(mut sleeper) = self.items.remove_sleeping(&slot) else { return Ok(()) };
+        if !self.admission.has_queue() || !self.admission.is_behind(&sleeper.event()?) {
+            return self.wake(&slot, *sleeper, None);
+        }
+        sleeper.until = sleeper.until + self.shared.periods.resync;
+        self.items.set(slot, ItemState::Sleeping(sleeper));
+        Ok(())
+    }
+
+    /// Starts a task for an item, from the state in which it went to sleep.
+    fn wake(&mut self, slot: &Slot, sleeper: Sleeper, permit: Option<Permit>) -> anyhow::Result<()> {
+        let (event, stored) = (sleeper.event()?, sleeper.record()?);
         let mut machine = self.shared.resume(&event, stored.clone())?;
         machine.check_at(sleeper.until);
         machine.inherit(sleeper.is_inherited);
         let traced = TracedEvent { event, traceparent: None };
         let host = self.host(slot.clone(), traced, sleeper.revisions, sleeper.siblings);
-        self.spawn(host, Resumed { machine, stored, is_reported: true, lock: None }, false);
+        self.spawn(
+            ItemHost { permit, ..host },
+            Resumed { machine, stored, is_reported: true, lock: None },
+            false,
+        );
         Ok(())
     }
 

@@ -1,9 +1,7 @@
 //! Offers a new parent's children for creation in its own write, and tells each item whether its parent is new.
 
-use std::collections::HashMap;
-
 use lazuli_api::{
-    ArmId, Item, ItemKey,
+    ArmId, Creation, Item, ItemKey,
     v1::{EmbeddedChild, Inputs, Verb, inputs::Spec},
 };
 use prost::Message;
@@ -12,8 +10,6 @@ use super::{Tracked, scheduler::Scheduler, view::Progress, wall};
 
 /// The room that a parent's event has for its children.
 const MAX_BYTES: usize = 64 << 10;
-/// Fewer siblings than this gain nothing from sharing a list.
-const MIN_SIBLINGS: usize = 4;
 
 impl Tracked {
     /// What the parent's creation may have made of a child that has had no event of its own.
@@ -118,32 +114,19 @@ impl Scheduler<'_> {
         }
     }
 
-    /// When the present apply created the parent of a new item that has many siblings, or else 0.
+    /// When the present apply created the parent of a new item that may be created unread, or else 0.
     pub(super) fn parent_created_at(&self, item: &Item) -> i64 {
         let stack = self.stack;
         let created_at = || {
             let is_new =
-                !stack.dispatched.contains_key(&item.id.key()) && item.kind.locked_parent().is_none();
+                !stack.dispatched.contains_key(&item.id.key()) && item.kind.creation == Creation::Guarded;
             let parent = is_new.then(|| item.id.parent())??.key();
             let [only] = &stack.last_status(parent)?.operations[..] else { return None };
             let is_just_made = only.verb() == Verb::Create
                 && only.error_code.is_empty()
                 && only.started_at >= stack.record().declared_at;
-            let siblings = is_just_made.then(|| self.sibling_counts.get_or_init(|| sibling_counts(stack)))?;
-            (siblings.get(&(parent, item.kind.name))? >= &MIN_SIBLINGS).then_some(only.ended_at)
+            is_just_made.then_some(only.ended_at)
         };
         created_at().unwrap_or(0)
     }
-}
-
-/// How many items of each kind each parent has.
-fn sibling_counts(stack: &Tracked) -> HashMap<(ItemKey, &'static str), usize> {
-    let mut counts = HashMap::new();
-    for item in &stack.graph.items {
-        item.id
-            .parent()
-            .into_iter()
-            .for_each(|parent| *counts.entry((parent.key(), item.kind.name)).or_default() += 1);
-    }
-    counts
 }

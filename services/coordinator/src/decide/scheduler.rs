@@ -30,7 +30,6 @@ pub(super) struct Scheduler<'a> {
     pub max_message_bytes: usize,
     group: String,
     secret_checks: OnceCell<BTreeSet<&'a String>>,
-    pub sibling_counts: OnceCell<HashMap<(ItemKey, &'static str), usize>>,
     /// The children that each parent's next event offers for its creation.
     pub offers: HashMap<ItemKey, Vec<EmbeddedChild>>,
     /// The events that have been decided on so far.
@@ -52,7 +51,6 @@ impl<'a> Scheduler<'a> {
             max_message_bytes,
             group: group.unwrap_or_default(),
             secret_checks: OnceCell::new(),
-            sibling_counts: OnceCell::new(),
             offers: HashMap::new(),
             dispatch: Vec::new(),
         }

@@ -10,7 +10,7 @@ use futures::{
     future::{BoxFuture, select_all, try_join_all},
 };
 use lazuli_api::{ItemKey, Time, is_dns_label};
-use lazuli_store::{Bucket, Bus, BusError, Follower, Stream, StreamFacts, subject};
+use lazuli_store::{Bucket, Bus, BusError, Fences, Follower, Stream, StreamFacts, subject};
 use tokio::time::timeout;
 
 use super::{
@@ -60,6 +60,9 @@ impl Feeds {
     pub async fn start(bus: &Bus, installation: &str) -> Result<Self, BusError> {
         let connection_lost = bus.connection_lost();
         let facts = facts_of(bus).await?;
+        let (record_fences, event_fences) =
+            tokio::try_join!(Fences::of(bus, RECORDS), Fences::of(bus, Stream::Reconcile))?;
+        let mirror = Mirror::new(installation.into(), record_fences, event_fences);
         let feeds = std::array::from_fn(|index| {
             let stream = STREAMS[index];
             let filter = if stream == SUMMARIES {
@@ -70,7 +73,7 @@ impl Feeds {
             let follower = Follower::start(bus, stream, &filter, 0);
             Feed { stream, filter, created: facts[index].created, follower, position: 0 }
         });
-        Ok(Self { bus: bus.clone(), mirror: Mirror::new(installation.into()), feeds, connection_lost })
+        Ok(Self { bus: bus.clone(), mirror, feeds, connection_lost })
     }
 
     /// Takes in messages as they come. It is safe to cancel, as are the other methods.

@@ -2,7 +2,7 @@
 
 use lazuli_api::{Time, v1::StackRecord};
 use lazuli_runtime::{BadSetting, IdentityFile};
-use lazuli_store::{Bucket, Bus, Follower, Lease, Revision, decode_stored};
+use lazuli_store::{Bucket, Bus, Follower, Inventory, Lease, Revision, Stream, decode_stored};
 
 use super::{
     Coordinator,
@@ -11,7 +11,7 @@ use super::{
     dispatcher::{Dispatcher, Positions},
     expiry::Clock,
     feeds::{Comparison, Feeds},
-    mirror::{Mirror, SUMMARIES},
+    mirror::{Mirror, RECORDS, SUMMARIES},
     records::Records,
     replies::Replies,
     search::Searches,
@@ -28,6 +28,7 @@ pub(super) async fn load(
     standby: Option<Feeds>,
 ) -> anyhow::Result<(Coordinator, Follower)> {
     let (first_beat, mut clock) = (bus.heartbeat(crate::PROGRAM).await?, Clock::resume(&bus).await?);
+    take_inventories(&bus, &lease).await?;
     let Feeds { mirror, feeds: [_, _, events, statuses], .. } = read(&bus, &installation, standby).await?;
     let Mirror {
         mut loaded,
@@ -92,6 +93,25 @@ pub(super) async fn load(
     }
     coordinator.take_over(exposed).await?;
     Ok((coordinator, statuses.follower))
+}
+
+/// Takes the inventories of the stacks and the reconcile events, unless both have one. If that fails, the store is no less
+/// safe than before, and the next lease holder tries again.
+async fn take_inventories(bus: &Bus, lease: &Lease) -> anyhow::Result<()> {
+    if let (Some(_), Some(_)) =
+        tokio::try_join!(Inventory::read(bus, RECORDS), Inventory::read(bus, Stream::Reconcile))?
+    {
+        return Ok(());
+    }
+    for stream in [Stream::Reconcile, RECORDS] {
+        if let Err(error) = Inventory::take(bus, stream, lease).await {
+            tracing::warn!(
+                "a crash of NATS may bring back what an earlier release has overwritten in {}: {error:#}",
+                stream.name()
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Reads the store, unless what a standby has read proves to be the same.

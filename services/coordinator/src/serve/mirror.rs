@@ -43,12 +43,12 @@ pub(super) struct Mirror {
 }
 
 impl Mirror {
-    pub fn new(installation: String) -> Self {
+    pub fn new(installation: String, record_fences: Fences, event_fences: Fences) -> Self {
         Self {
             installation,
             loaded: Loaded::default(),
-            record_fences: Fences::of(RECORDS),
-            event_fences: Fences::of(Stream::Reconcile),
+            record_fences,
+            event_fences,
             latest_request: None,
             unclaimed: BTreeMap::new(),
             gone: BTreeSet::new(),

@@ -28,7 +28,7 @@ pub const RECORD_SET: Kind = Kind(&Traits {
     contents: Contents::Unchecked,
     footprint: Footprint::None,
     parent: ParentTie::Loose,
-    creation: Creation::Visible,
+    creation: Creation::Guarded,
     listing: Listing::DriftChecks,
     deadline: Duration::from_hours(1),
     limits: Limits {

@@ -41,6 +41,9 @@ pub trait Host: Send + Sync {
     /// Waits until there is a reconcile event to take. It is safe to cancel.
     async fn await_event(&mut self);
 
+    /// Notes that the item no longer counts as starting, because it has made its first write or is about to wait.
+    fn end_start(&mut self) {}
+
     /// Waits until no other item operates on `id`.
     fn lock(&self, id: &ArmId) -> BoxFuture<'static, Self::Guard>;
     /// Waits for a turn to write. A process that is stopping waits briefly for the turns that are held, so

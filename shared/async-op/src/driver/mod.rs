@@ -122,10 +122,12 @@ impl<H: Host> Driver<'_, H> {
                     if Box::pin(self.prepare()).await? {
                         self.pass_in_turn().await?;
                     }
+                    self.host.end_start();
                     self.permit = None;
                     self.lock.take_if(|_| !self.machine.is_operating());
                 }
                 Some(wait) => {
+                    self.host.end_start();
                     Box::pin(self.save()).await?;
                     if self.machine.rests_until().is_some() {
                         return Ok(());
@@ -133,6 +135,7 @@ impl<H: Host> Driver<'_, H> {
                     let _ = timeout(wait, self.host.await_event()).await;
                 }
                 None => {
+                    self.host.end_start();
                     // Inputs that are on hold have not been compared with Azure, so there may be nothing true
                     // to report.
                     if self.reported.is_some() {

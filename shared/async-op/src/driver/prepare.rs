@@ -5,7 +5,7 @@ use std::{panic::AssertUnwindSafe, pin::pin, time::Duration};
 use futures::FutureExt;
 use lazuli_api::Time;
 use lazuli_runtime::now;
-use tokio::time::timeout;
+use tokio::{task::coop::unconstrained, time::timeout};
 use tracing::Instrument;
 
 use super::{
@@ -21,6 +21,10 @@ impl<H: Host> Driver<'_, H> {
     /// Acquires the lock and the budget that a pass needs. Returns false if no pass is needed, or if a new
     /// reconcile event has arrived in the meantime.
     pub(super) async fn prepare(&mut self) -> Result<bool, H::Error> {
+        // A pass that only reads may wait long for ARM's budget in its course.
+        if self.machine.expected_write().is_none() {
+            self.host.end_start();
+        }
         if self.machine.is_quiet() {
             let span = self.observer.span(&self.machine, &self.host.origin());
             if Box::pin(self.can_skip_read().instrument(span)).await {
@@ -49,6 +53,10 @@ impl<H: Host> Driver<'_, H> {
         say: fn(&mut Machine, Time),
     ) -> Result<Option<T>, H::Error> {
         let mut turn = pin!(turn);
+        if let Some(got) = unconstrained(unless_new_event(self.host, &mut turn)).now_or_never() {
+            return Ok(got);
+        }
+        self.host.end_start();
         if let Ok(got) = timeout(QUIET_WAIT, unless_new_event(self.host, &mut turn)).await {
             return Ok(got);
         }

@@ -140,7 +140,7 @@ impl Machine {
         (self.record.raw, self.record.is_unmarked) =
             (None, !declaration.has_tags() && self.item.kind.may_lack_tags());
         let precondition = match self.item.kind.creation {
-            Creation::Visible | Creation::Hidden => Precondition::Absent,
+            Creation::Guarded | Creation::Visible | Creation::Hidden => Precondition::Absent,
             Creation::Unconditional => Precondition::None,
         };
         let mut body = self.body_to_create(&observation.found, declaration);

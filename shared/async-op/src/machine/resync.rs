@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lazuli_api::{Listing, Mark, PowerGoal, Time, shorten, v1::Agreement};
+use lazuli_api::{Creation, Listing, Mark, PowerGoal, Time, shorten, v1::Agreement};
 
 use super::{Machine, status::MAX_MESSAGE_BYTES};
 use crate::{Declaration, Description, Found, body::State, fields::Earlier};
@@ -53,14 +53,12 @@ impl Machine {
             && !self.is_operating()
     }
 
-    /// Whether a list may tell that the resource is absent, in place of the read before its creation. That holds only
-    /// inside a parent that this stack has just made, and only until anything has been tried.
-    pub fn may_find_absent_in_list(&self, now: Time) -> bool {
+    /// Whether the creation's precondition may take the place of the read before it. The name is very likely free inside
+    /// a parent that this stack has just made. A list cannot take that place, since ARM's lists can lag by minutes.
+    pub fn may_create_unread(&self, now: Time) -> bool {
         let is_untried =
             self.status.operations.is_empty() && self.status.last_error.is_none() && !self.status.owned;
-        let has_list_of_siblings =
-            matches!(self.item.kind.listing, Listing::DriftChecks | Listing::DriftChecksAndReadBacks);
-        has_list_of_siblings
+        self.item.kind.creation == Creation::Guarded
             && now < Time(self.parent_created_at) + NEW_PARENT_AGE
             && is_untried
             && !self.is_inherited
