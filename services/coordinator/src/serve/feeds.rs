@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::{
     FutureExt, StreamExt, TryStreamExt,
-    future::{BoxFuture, select_all, try_join_all},
+    future::{BoxFuture, select_all},
 };
 use lazuli_api::{ItemKey, Time, is_dns_label};
 use lazuli_store::{Bucket, Bus, BusError, Fences, Follower, Stream, StreamFacts, subject};
@@ -119,29 +119,26 @@ impl Feeds {
             return Ok(Comparison::Different);
         }
         self.catch_up().await?;
-        self.forget_purged(before[0].subjects).await?;
-        let after = facts_of(&self.bus).await?;
+        let no_grace = Grace { steady_since: Time(0), outage_ended_at: Time(0) };
+        self.mirror.loaded.register(no_grace, self.bus.max_message_size());
+        let [records, _, events, _] = before;
+        self.forget_purged(records.subjects).await?;
+        let [records_after, _, events_after, _] = facts_of(&self.bus).await?;
         if (&mut self.connection_lost).now_or_never().is_some() || self.mirror.is_outdated {
             return Ok(Comparison::Different);
         }
         // The other two streams lose messages only together with these, and services keep writing to one of them.
-        let counts = [(0, self.mirror.record_count()), (2, self.mirror.event_count())];
-        Ok(if counts.iter().any(|(index, _)| before[*index] != after[*index]) {
+        let counts = (self.mirror.record_count(), self.mirror.event_count());
+        Ok(if (records, events) != (records_after, events_after) {
             Comparison::Undecided
-        } else if counts.iter().all(|(index, count)| after[*index].subjects == *count) {
+        } else if (records.subjects, events.subjects) == counts {
             Comparison::Equal
         } else {
             Comparison::Different
         })
     }
 
-    fn register(&mut self) {
-        let no_grace = Grace { steady_since: Time(0), outage_ended_at: Time(0) };
-        self.mirror.loaded.register(no_grace, self.bus.max_message_size());
-    }
-
     async fn forget_purged(&mut self, stored_records: u64) -> Result<(), BusError> {
-        self.register();
         let fences = [(RECORDS, &self.mirror.record_fences), (Stream::Reconcile, &self.mirror.event_fences)];
         let lower = fences.into_iter().flat_map(|(stream, fences)| {
             fences.lower().map(move |subject| (vec![(stream, subject.clone())], subject.clone()))
@@ -172,8 +169,9 @@ impl Feeds {
     }
 }
 
-async fn facts_of(bus: &Bus) -> Result<Vec<StreamFacts>, BusError> {
-    try_join_all(STREAMS.map(|stream| bus.facts(stream))).await
+async fn facts_of(bus: &Bus) -> Result<[StreamFacts; STREAMS.len()], BusError> {
+    let [records, summaries, events, statuses] = STREAMS.map(|stream| bus.facts(stream));
+    Ok(tokio::try_join!(records, summaries, events, statuses)?.into())
 }
 
 fn events_of(uid: &str, item: Option<ItemKey>) -> impl Iterator<Item = (Stream, String)> + use<> {

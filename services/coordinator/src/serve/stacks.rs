@@ -14,7 +14,7 @@ use lazuli_runtime::trace;
 use super::{loaded::Loaded, records::Records, stack_state::StackState, unsettled::Unsettled};
 use crate::decide::{Claims, Quota, StackName, Tracked, ranges::Withheld};
 
-/// Stacks that are not Ready stay unpacked for their next fold, up to this many items together.
+/// Stacks that are still at work stay unpacked for their next fold, up to this many items together.
 const MAX_OPEN_ITEMS: usize = 2500;
 
 pub(super) struct Stacks {
@@ -170,7 +170,8 @@ impl Stacks {
     }
 
     pub fn put_back(&mut self, name: StackName, mut entry: StackState) {
-        if entry.status.conditions.iter().any(|it| it.r#type == condition::READY && it.is_true()) {
+        let is_ready = entry.status.conditions.iter().any(|it| it.r#type == condition::READY && it.is_true());
+        if is_ready && !entry.status.reconciling {
             entry.tracked.pack();
         } else if !std::mem::replace(&mut entry.is_listed_open, true) {
             let size = entry.tracked.open().size();
@@ -194,6 +195,9 @@ impl Stacks {
         self.quota.resize(&name.namespace, stack.size(), 0);
         note_in_library(&mut self.library, name, None);
         self.by_uid.remove(stack.stack().uid());
+        // Its place in the list would otherwise get a later stack of this name packed after each fold.
+        self.open.retain(|(open, _)| open != name);
+        self.open_items = self.open.iter().map(|(_, size)| size).sum();
         self.unsettled.extend(self.claims.update(name, None));
     }
 }

@@ -43,12 +43,13 @@ pub struct Addresses {
     starts: Mutex<HashMap<(String, Search), IpNet>>,
 }
 
+/// Every tenant may state the same range, so holders are ordered such that one network's can be looked up.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Holder {
     hold: Hold,
+    network: ItemKey,
     /// The stack, as `namespace/name`.
     stack: Arc<str>,
-    network: ItemKey,
     /// The pool that the network asks for its ranges.
     pool: Option<String>,
 }
@@ -60,6 +61,10 @@ enum Hold {
     Kept,
     Stated,
     Freed,
+}
+
+impl Hold {
+    const ALL: [Self; 4] = [Self::Allocated, Self::Kept, Self::Stated, Self::Freed];
 }
 
 fn namespace_of(stack: &str) -> &str {
@@ -169,8 +174,7 @@ impl Addresses {
         now: Time,
     ) -> Option<RetiredRange> {
         let is_taken = |range: &IpNet| {
-            let own = self.ranges.get(range).into_iter().flatten().filter(|it| it.network == id.key());
-            own.into_iter().any(|holder| {
+            Hold::ALL.into_iter().flat_map(|hold| self.holders(id.key(), range, hold)).any(|holder| {
                 self.pools.values().any(|pool| pool.contains(range) && self.takes(holder, range, pool))
             })
         };
@@ -201,7 +205,7 @@ impl Addresses {
             self.pools.values().any(|pool| pool.contains(range) && pool.is_open_to(namespace_of(&seen.stack)))
         };
         let is_known = |range: &IpNet| {
-            let mut holders = self.ranges.get(range).into_iter().flatten().filter(|it| it.network == network);
+            let mut holders = Hold::ALL.into_iter().flat_map(|hold| self.holders(network, range, hold));
             holders.any(|holder| match holder.hold {
                 Hold::Allocated | Hold::Stated => !self.is_contested(network, *range),
                 Hold::Kept => true,
@@ -234,7 +238,14 @@ impl Addresses {
 
     /// Whether this network has the range in this way.
     fn holds(&self, network: ItemKey, range: &IpNet, hold: Hold) -> bool {
-        self.ranges.get(range).into_iter().flatten().any(|it| it.network == network && it.hold == hold)
+        self.holders(network, range, hold).next().is_some()
+    }
+
+    /// The stacks in which this network has the range in this way.
+    fn holders(&self, network: ItemKey, range: &IpNet, hold: Hold) -> impl Iterator<Item = &Holder> {
+        let first = Holder { hold, network, stack: Arc::default(), pool: None };
+        let from_first = self.ranges.get(range).map(|holders| holders.range(first..));
+        from_first.into_iter().flatten().take_while(move |it| it.hold == hold && it.network == network)
     }
 
     /// Whether ranges are kept for a network, which may be in Azure though no stack has it.
@@ -261,7 +272,7 @@ impl Addresses {
     pub fn kept_for_another(&self, network: ItemKey, ranges: &[String]) -> Option<IpNet> {
         let is_for_another = |range: &IpNet| {
             overlapping(&self.ranges, *range)
-                .flat_map(|(_, holders)| holders)
+                .flat_map(|(_, holders)| holders.iter().take_while(|it| it.hold <= Hold::Kept))
                 .any(|it| it.hold == Hold::Kept && it.network != network)
         };
         parse(ranges)
