@@ -11,8 +11,8 @@ use tokio::time::Instant;
 use crate::decide::{Progress, Schedule};
 
 /// A stack of up to this many items is folded at once.
-const SMALL_STACK: u32 = 64;
-/// The pause after a fold, for each item. The largest stack's is a second.
+const SMALL_STACK: u32 = 128;
+/// The pause after a fold, for each item beyond those. The largest stack's is about a second.
 const PAUSE_PER_ITEM: Duration = Duration::from_micros(500);
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl Batch {
         };
         let size = u32::try_from(schedule.views.len()).unwrap_or(u32::MAX);
         Self {
-            until: (size > SMALL_STACK).then(|| Instant::now() + PAUSE_PER_ITEM * size),
+            until: (size > SMALL_STACK).then(|| Instant::now() + PAUSE_PER_ITEM * (size - SMALL_STACK)),
             working: schedule.views.iter().filter(|view| is_working(view.progress)).count(),
         }
     }
