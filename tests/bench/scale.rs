@@ -45,33 +45,22 @@ impl Fleet {
         figure(format!("CPU ms an item: {whose}"), 1000.0 * usage.cpu_seconds / self.items)
     }
 
-    /// Starts a standby, and lets it come to rest. Returns the seconds from SIGTERM to the active coordinator until an apply
+    /// Starts a standby, and lets it read the store. Returns the seconds from SIGTERM to the active coordinator until an apply
     /// is stored.
     async fn fail_over(&mut self) -> f64 {
-        const QUIET_FOR: Duration = Duration::from_secs(3);
         self.system.launch(&[COORDINATOR]);
-        let used = || Usage::of([self.system.service(COORDINATOR).id()]).cpu_seconds;
-        loop {
-            let before = used();
-            sleep(QUIET_FOR).await;
-            if used() - before < 0.1 {
-                break;
-            }
-        }
+        patiently(async || self.system.service(COORDINATOR).output().contains("stands by with")).await;
         let began = Instant::now();
         self.system.stop(COORDINATOR).await;
-        let body = json!({"stack": tenant(0, SUBSCRIPTIONS)}).to_string();
-        while self
-            .system
-            .nats
-            .client()
-            .request("lazuli.api.apply.default", body.clone().into())
-            .await
-            .is_err()
-        {
-            sleep(Duration::from_millis(10)).await;
-        }
+        self.until_served().await;
         began.elapsed().as_secs_f64()
+    }
+
+    /// Repeats an apply that changes nothing until a coordinator answers it.
+    async fn until_served(&self) {
+        let (nats, body) =
+            (self.system.nats.client(), json!({"stack": tenant(0, SUBSCRIPTIONS)}).to_string());
+        patiently(async || nats.request("lazuli.api.apply.default", body.clone().into()).await.is_ok()).await;
     }
 
     /// The number of messages that have been stored for each item.
@@ -90,6 +79,7 @@ impl Fleet {
         let began = Instant::now();
         self.system.nats.resume().await;
         self.system.launch(&SERVICES);
+        self.until_served().await;
         let changed = |number| {
             let mut manifest = tenant(number, SUBSCRIPTIONS);
             manifest["spec"]["tags"] = json!({"env": "restarted"});
@@ -97,6 +87,15 @@ impl Fleet {
         };
         converge(&self.system, &(0..SUBSCRIPTIONS).map(changed).collect::<Vec<_>>(), 2).await;
         began.elapsed().as_secs_f64()
+    }
+}
+
+/// Waits for longer than `eventually` does, since a coordinator takes minutes to read a million items.
+async fn patiently(mut is_done: impl AsyncFnMut() -> bool) {
+    let give_up_at = Instant::now() + Duration::from_mins(10);
+    while !is_done().await {
+        assert!(Instant::now() < give_up_at, "the coordinator has not read the store");
+        sleep(Duration::from_millis(10)).await;
     }
 }
 
