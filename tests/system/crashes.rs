@@ -155,6 +155,16 @@ async fn a_crash_of_nats_brings_back_nothing_that_was_deleted() {
 
 #[tokio::test]
 async fn a_crash_of_nats_brings_back_nothing_that_release_1_has_overwritten() {
+    assert_nothing_overwritten_returns(Some(1)).await;
+}
+
+#[tokio::test]
+async fn nor_what_release_1_has_overwritten_beside_a_newer_replica() {
+    assert_nothing_overwritten_returns(None).await;
+}
+
+/// `limit` replaces the streams' limit of messages for each subject.
+async fn assert_nothing_overwritten_returns(limit: Option<u32>) {
     const STREAMS: [&str; 2] = ["KV_lazuli_stacks", "LAZULI_RECONCILE"];
     let mut system = System::start().await;
     system.converge(&with_nics(&["a"])).await;
@@ -163,12 +173,14 @@ async fn a_crash_of_nats_brings_back_nothing_that_release_1_has_overwritten() {
     // Release 1 takes no inventory, and leaves it to the stream's limit to remove what it overwrites.
     for stream in STREAMS {
         let mut config = system.nats.manage(&format!("STREAM.INFO.{stream}"), "").await["config"].take();
-        config["max_msgs_per_subject"] = json!(1);
+        limit.into_iter().for_each(|limit| config["max_msgs_per_subject"] = json!(limit));
         system.nats.manage(&format!("STREAM.UPDATE.{stream}"), &config.to_string()).await;
         let inventory = json!({"filter": text(&config["subjects"][0]).replace('>', "fence_0")});
         system.nats.manage(&format!("STREAM.PURGE.{stream}"), &inventory.to_string()).await;
         for record in system.nats.records(stream).await {
-            system.nats.publish(&record.subject, &[PROTOBUF], record.payload).await;
+            for _ in 0..2 {
+                system.nats.publish(&record.subject, &[PROTOBUF], record.payload.clone()).await;
+            }
         }
     }
     system.run(&SERVICES).await;

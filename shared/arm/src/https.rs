@@ -1,8 +1,9 @@
 //! Carries requests to ARM, with a token.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use async_trait::async_trait;
+use lazuli_runtime::in_turn;
 use reqwest::{
     Certificate, Method,
     header::{HeaderMap, HeaderValue},
@@ -22,6 +23,8 @@ const MAX_BODY_BYTES: usize = 16 << 20;
 /// The most reads in flight, which bounds the connections where ARM does not speak HTTP/2. Writes are bounded
 /// by their budgets alone, since one that waited here could outlast its lease.
 const MAX_OPEN_READS: usize = 128;
+/// A read stops counting after this time, so that reads which hang hold up nobody else's.
+const OPEN_READ_TIME: Duration = Duration::from_millis(500);
 
 /// An HTTP request to ARM, which the transport has yet to add a token to.
 #[derive(Clone)]
@@ -99,6 +102,17 @@ impl Https {
         Ok(())
     }
 
+    /// A 401 has changed nothing, so it is the one answer after which a request is sent again.
+    async fn send_signed_in(&self, request: Request) -> Result<Response, ArmError> {
+        let token = self.tokens.get().await?;
+        let response = self.send(request.clone(), token.secret()).await?;
+        if response.status != 401 {
+            return Ok(response);
+        }
+        self.tokens.discard(&token);
+        self.send(request, self.tokens.get().await?.secret()).await
+    }
+
     async fn send(&self, mut request: Request, token: &str) -> Result<Response, ArmError> {
         self.add_auxiliary_tokens(&mut request).await?;
         // A poll URL is signed, so errors must not quote the URL.
@@ -130,16 +144,10 @@ impl Transport for Https {
         Ok(())
     }
 
-    /// A 401 has changed nothing, so it is the one answer after which a request is sent again.
     async fn exchange(&self, request: Request) -> Result<Response, ArmError> {
-        let _open = if request.method == Method::GET { self.reads.acquire().await.ok() } else { None };
-        let token = self.tokens.get().await?;
-        let response = self.send(request.clone(), token.secret()).await?;
-        if response.status != 401 {
-            return Ok(response);
-        }
-        self.tokens.discard(&token);
-        self.send(request, self.tokens.get().await?.secret()).await
+        let is_read = request.method == Method::GET;
+        let sending = pin!(self.send_signed_in(request));
+        if is_read { in_turn(&self.reads, OPEN_READ_TIME, sending).await } else { sending.await }
     }
 }
 

@@ -10,6 +10,7 @@ mod logs;
 pub mod metrics;
 mod telemetry;
 pub mod trace;
+mod turn;
 
 use std::{io, net::SocketAddr, process::ExitCode};
 
@@ -20,6 +21,7 @@ pub use lazuli_common::{error_chain, install_tls_provider, make_repeatable, now,
 pub use logs::LogFormat;
 pub use telemetry::Telemetry;
 pub use tokio_util::sync::CancellationToken;
+pub use turn::in_turn;
 
 /// The number of worker threads in each Tokio runtime. One far outruns ARM's limits, and more would cost
 /// wake-ups and memory.

@@ -35,7 +35,7 @@ pub struct FenceFilter {
 pub enum Verdict {
     /// The message counts.
     Valid,
-    /// The message follows a higher fence than its own, or a crash of NATS has brought it back. It must be ignored.
+    /// The message follows a higher fence than its own, or an inventory shows that it was overwritten. It must be ignored.
     Void,
     /// The message is itself a fence, and holds no data.
     Fence,
@@ -79,7 +79,7 @@ impl FenceFilter {
         }
         self.inventory.take_if(|inventory| inventory.sequence < message.sequence);
         if self.inventory.as_ref().is_some_and(|inventory| inventory.voids(message.sequence)) {
-            tracing::warn!("passing over {:?}, which a crash of NATS has brought back", message.subject);
+            tracing::warn!("passing over an overwritten message on {:?}", message.subject);
             return Verdict::Void;
         }
         match message.header(HEADER).and_then(|number| number.parse::<u64>().ok()) {

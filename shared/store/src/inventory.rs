@@ -1,7 +1,9 @@
 //! Keeps a crash of NATS from bringing back what was overwritten without a rollup, as release 1 did.
 //!
-//! NATS leaves no record of such a message, so it returns once its successor has been purged. An inventory lists the
-//! messages that a stream held when the first coordinator with rollups started. Any other message before it is void.
+//! NATS leaves no record of such a message, so it returns once its successor has been purged. An inventory lists each
+//! subject's last message at the time when the first coordinator with rollups started. Any other message before it is void.
+
+use std::collections::HashMap;
 
 use anyhow::ensure;
 use lazuli_api::BASE_FORMAT_VERSION;
@@ -25,7 +27,7 @@ struct Record {
     steps: Vec<u64>,
 }
 
-/// The messages that a stream held at one time.
+/// The messages that counted in a stream at one time.
 #[derive(Debug)]
 pub struct Inventory {
     /// The inventory's own sequence.
@@ -52,12 +54,17 @@ impl Inventory {
     pub async fn take(bus: &Bus, stream: Stream, lease: &Lease) -> anyhow::Result<()> {
         let subject = subject_in(stream);
         let (facts, last) = (bus.facts(stream).await?, bus.last(stream, &subject).await?);
-        let (mut messages, mut held) = (Follower::stored(bus, stream, &stream.subjects()), Vec::new());
+        let mut messages = Follower::stored(bus, stream, &stream.subjects());
+        // A subject has several messages if release 1 has written beside a newer replica. Only the last counts.
+        let (mut latest, mut count) = (HashMap::new(), 0);
         while let Some(message) = messages.next_stored().await {
-            held.push(message.sequence);
+            latest.insert(message.subject, message.sequence);
+            count += 1;
         }
         // A message that is left out is lost, so the count of the stream's leader must agree.
-        ensure!(held.len() as u64 == facts.messages, "{} has changed while it was read", stream.name());
+        ensure!(count == facts.messages, "{} has changed while it was read", stream.name());
+        let mut held = Vec::from_iter(latest.into_values());
+        held.sort_unstable();
         if let Some(earlier) = last.as_ref().and_then(Self::decode) {
             held.retain(|sequence| !earlier.voids(*sequence));
         }

@@ -170,9 +170,9 @@ impl StoreSettings {
         // The subject of a direct get includes the subject that it reads, so permissions can limit it to one
         // namespace.
         config.allow_direct |= stream == Stream::State;
-        // With a limit of one, the limit would remove the predecessor before the rollup could.
+        // The limit must not remove a predecessor before the rollup can, even if a crash has cut the last rollup short.
         if Stream::ROLLED_UP.contains(&stream) {
-            (config.max_messages_per_subject, config.allow_rollup) = (2, true);
+            (config.max_messages_per_subject, config.allow_rollup) = (3, true);
         }
         if stream == Stream::Events {
             (config.max_messages_per_subject, config.discard_new_per_subject) =

@@ -9,6 +9,7 @@ use std::{
 };
 
 use lazuli_api::{ArmId, digest, v1::ReconcileEvent};
+use lazuli_runtime::metrics::{Gauge, Held};
 use tokio::{sync::mpsc, time::Instant};
 
 use crate::host::Slot;
@@ -17,8 +18,11 @@ use crate::host::Slot;
 const MAX_STARTING: usize = 128;
 /// How many items of one flow may be starting even beyond that, so that no flow can shut another out.
 const RESERVED: usize = 8;
-/// A flow is behind once one of its items has queued for this long.
+/// A flow is behind once one of its items has queued for this long, and stuck once none has started for this long.
 const BEHIND_AFTER: Duration = Duration::from_secs(1);
+
+static QUEUED: Gauge<0> =
+    Gauge::new("lazuli_items_queued", "Items that queue in a service for their turn to start.", []);
 
 /// The items that queue together, which are those of one namespace in one subscription. New items queue apart, so that a
 /// change of an existing one does not wait behind them.
@@ -53,7 +57,8 @@ impl Drop for Permit {
 #[derive(Default)]
 struct Queue {
     starting: usize,
-    waiting: VecDeque<(Slot, Instant)>,
+    waiting: VecDeque<(Slot, Instant, Held)>,
+    last_start: Option<Instant>,
     is_in_turns: bool,
 }
 
@@ -68,6 +73,8 @@ pub(crate) struct Admission {
 
 impl Admission {
     pub fn new() -> Self {
+        // This makes the gauge show before anything has queued.
+        drop(QUEUED.hold([]));
         let (returns, returned) = mpsc::unbounded_channel();
         Self { queues: HashMap::new(), turns: VecDeque::new(), starting: 0, returns, returned }
     }
@@ -78,7 +85,7 @@ impl Admission {
         if queue.waiting.is_empty() && (self.starting < MAX_STARTING || queue.starting < RESERVED) {
             return Some(self.grant(flow));
         }
-        queue.waiting.push_back((slot.clone(), Instant::now()));
+        queue.waiting.push_back((slot.clone(), Instant::now(), QUEUED.hold([])));
         if !std::mem::replace(&mut queue.is_in_turns, true) {
             self.turns.push_back(flow);
         }
@@ -99,6 +106,19 @@ impl Admission {
         }
     }
 
+    /// Lets each flow that is stuck start as many items again. Its calls hang, so the processor is not what it waits for.
+    pub fn widen_stuck_flows(&mut self) -> Vec<(Slot, Permit)> {
+        let mut admitted = Vec::new();
+        for flow in self.turns.clone() {
+            let is_stuck = |queue: &&Queue| queue.last_start.is_some_and(|at| at.elapsed() >= BEHIND_AFTER);
+            for _ in 0..self.queues.get(&flow).filter(is_stuck).map_or(0, |queue| queue.starting) {
+                let Some((slot, _)) = self.pop(flow) else { break };
+                admitted.push((slot, self.grant(flow)));
+            }
+        }
+        admitted
+    }
+
     /// Whether any item queues.
     pub fn has_queue(&self) -> bool {
         !self.turns.is_empty()
@@ -108,12 +128,13 @@ impl Admission {
     pub fn is_behind(&self, event: &ReconcileEvent) -> bool {
         let flow = Flow::of(event, false);
         let queues = [flow, Flow { is_new: true, ..flow }].into_iter().filter_map(|it| self.queues.get(&it));
-        queues.filter_map(|it| it.waiting.front()).any(|(_, since)| since.elapsed() >= BEHIND_AFTER)
+        queues.filter_map(|it| it.waiting.front()).any(|(_, since, _)| since.elapsed() >= BEHIND_AFTER)
     }
 
     fn grant(&mut self, flow: Flow) -> Permit {
         self.starting += 1;
-        self.queues.entry(flow).or_default().starting += 1;
+        let queue = self.queues.entry(flow).or_default();
+        (queue.starting, queue.last_start) = (queue.starting + 1, Some(Instant::now()));
         Permit { flow, returns: self.returns.clone() }
     }
 
@@ -124,7 +145,7 @@ impl Admission {
         if oldest.is_none() && queue.starting == 0 && !queue.is_in_turns {
             self.queues.remove(&flow);
         }
-        oldest.map(|(slot, _)| (slot, flow))
+        oldest.map(|(slot, ..)| (slot, flow))
     }
 
     fn pop_in_turn(&mut self) -> Option<(Slot, Flow)> {
@@ -198,6 +219,18 @@ mod tests {
         }
         assert_eq!((started, admission.starting, admission.queues.len()), (900, 0, 0));
         assert!(!admission.has_queue());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stuck_flow_doubles_until_its_queue_is_empty() {
+        let mut admission = Admission::new();
+        let (_stuck, mut later) = (ask(&mut admission, "a", true, 600), Vec::new());
+        for _ in 0..4 {
+            assert!(admission.widen_stuck_flows().is_empty());
+            tokio::time::advance(BEHIND_AFTER).await;
+            later.push(admission.widen_stuck_flows());
+        }
+        assert_eq!(Vec::from_iter(later.iter().map(Vec::len)), [128, 256, 88, 0]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -9,7 +9,7 @@ use lazuli_api::{
     v1::{self, OperationRecord, Pace, ReconcileEvent, Version},
 };
 use lazuli_async_op::{Host, Machine, Resumed, Siblings, Stop, drive};
-use lazuli_runtime::now;
+use lazuli_runtime::{metrics::Counter, now};
 use lazuli_store::{
     Bucket, FenceFilter, Follower, Incoming, PULSE_EVERY, Revision, Stream, Unreadable, Verdict,
     decode_stored, subject,
@@ -38,6 +38,9 @@ const FAILURE_GRACE: Duration = Duration::from_secs(5);
 /// arrived, or never will.
 const SWEEP_AFTER: Duration = Duration::from_mins(1);
 
+static SKIPPED_CHECKS: Counter<0> =
+    Counter::new("lazuli_drift_checks_skipped_total", "Drift checks that gave way to queued changes.", []);
+
 /// Why an item's task has ended.
 enum Ended {
     /// The task has nothing more to do up to this version, which is the last that it saw.
@@ -56,6 +59,8 @@ struct Supervisor {
 }
 
 pub(crate) async fn serve(shared: Arc<Shared>) -> anyhow::Result<()> {
+    // This makes the counter show before any check is due.
+    SKIPPED_CHECKS.add([], 0);
     let mut supervisor = Supervisor {
         shared: shared.clone(),
         filter: FenceFilter::default(),
@@ -91,6 +96,9 @@ impl Supervisor {
                 _ = pulses.tick() => {
                     if !events.is_stuck() {
                         self.shared.lease.pulse();
+                    }
+                    for (slot, permit) in self.admission.widen_stuck_flows() {
+                        self.admit(slot, permit)?;
                     }
                 }
                 Some(ended) = self.tasks.join_next() => match ended?? {
@@ -392,7 +400,9 @@ impl Supervisor {
     /// Starts a sleeping item's drift check. If the changes of its namespace and subscription are behind, it skips this one.
     fn check(&mut self, slot: Slot) -> anyhow::Result<()> {
         let Some(mut sleeper) = self.items.remove_sleeping(&slot) else { return Ok(()) };
-        if !self.admission.has_queue() || !self.admission.is_behind(&sleeper.event()?) {
+        let is_skipped = self.admission.has_queue() && self.admission.is_behind(&sleeper.event()?);
+        SKIPPED_CHECKS.add([], is_skipped.into());
+        if !is_skipped {
             return self.wake(&slot, *sleeper, None);
         }
         sleeper.until = sleeper.until + self.shared.periods.resync;

@@ -28,7 +28,9 @@ pub(super) async fn load(
     standby: Option<Feeds>,
 ) -> anyhow::Result<(Coordinator, Follower)> {
     let (first_beat, mut clock) = (bus.heartbeat(crate::PROGRAM).await?, Clock::resume(&bus).await?);
-    take_inventories(&bus, &lease).await?;
+    // A standby's copy was read without a new inventory, and so does not know what that voids.
+    let has_new_inventory = take_inventories(&bus, &lease).await?;
+    let standby = standby.filter(|_| !has_new_inventory);
     let Feeds { mirror, feeds: [_, _, events, statuses], .. } = read(&bus, &installation, standby).await?;
     let Mirror {
         mut loaded,
@@ -95,13 +97,13 @@ pub(super) async fn load(
     Ok((coordinator, statuses.follower))
 }
 
-/// Takes the inventories of the stacks and the reconcile events, unless both have one. If that fails, the store is no less
-/// safe than before, and the next lease holder tries again.
-async fn take_inventories(bus: &Bus, lease: &Lease) -> anyhow::Result<()> {
+/// Takes the inventories of the stacks and the reconcile events, unless both have one, and returns whether it has tried.
+/// If that fails, the store is no less safe than before, and the next lease holder tries again.
+async fn take_inventories(bus: &Bus, lease: &Lease) -> anyhow::Result<bool> {
     if let (Some(_), Some(_)) =
         tokio::try_join!(Inventory::read(bus, RECORDS), Inventory::read(bus, Stream::Reconcile))?
     {
-        return Ok(());
+        return Ok(false);
     }
     for stream in [Stream::Reconcile, RECORDS] {
         if let Err(error) = Inventory::take(bus, stream, lease).await {
@@ -111,7 +113,7 @@ async fn take_inventories(bus: &Bus, lease: &Lease) -> anyhow::Result<()> {
             );
         }
     }
-    Ok(())
+    Ok(true)
 }
 
 /// Reads the store, unless what a standby has read proves to be the same.

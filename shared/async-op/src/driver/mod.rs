@@ -11,7 +11,7 @@ use lazuli_api::{
     v1::{ItemStatus, OperationRecord, Version},
 };
 use lazuli_arm::{Arm, Caller, Permit, WriteKind};
-use lazuli_runtime::now;
+use lazuli_runtime::{in_turn, now};
 use tokio::time::timeout;
 use tracing::Instrument;
 
@@ -150,16 +150,10 @@ impl<H: Host> Driver<'_, H> {
     /// Runs a pass. One that is to write waits until few others are starting. It counts as starting only briefly, so that
     /// a slow ARM or subscription holds nobody else up.
     async fn pass_in_turn(&mut self) -> Result<(), H::Error> {
-        let service = self.host.service();
-        let turn = if self.permit.is_some() { service.starting_passes.acquire().await.ok() } else { None };
+        let (service, is_to_write) = (self.host.service(), self.permit.is_some());
         let span = self.observer.span(&self.machine, &self.host.origin());
-        let mut pass = Box::pin(self.pass().instrument(span));
-        let Some(turn) = turn else { return pass.await };
-        if let Ok(outcome) = timeout(STARTING_TIME, &mut pass).await {
-            return outcome;
-        }
-        drop(turn);
-        pass.await
+        let pass = Box::pin(self.pass().instrument(span));
+        if is_to_write { in_turn(&service.starting_passes, STARTING_TIME, pass).await } else { pass.await }
     }
 
     /// The item's ARM client. A stack's new items queue apart from its others, so that a change to an
