@@ -65,18 +65,22 @@ async fn doctor_blames_nats_when_it_stores_nothing() {
 #[tokio::test]
 async fn a_replica_that_holds_its_lease_and_gets_nowhere_is_not_ready() {
     let mut system = System::with(&[COORDINATOR, NETWORK]).await;
-    // The reconcile stream is made again with room for one consumer, which the test takes, so nobody else can
-    // read it.
+    // The reconcile stream is made again with room for one consumer, which the test takes once the coordinator has
+    // read it, so nobody else can.
     system.stop(COORDINATOR).await;
     system.stop(NETWORK).await;
     let mut config = system.nats.manage("STREAM.INFO.LAZULI_RECONCILE", "").await["config"].take();
     config["max_consumers"] = 1.into();
     system.nats.manage("STREAM.DELETE.LAZULI_RECONCILE", "").await;
     system.nats.manage("STREAM.CREATE.LAZULI_RECONCILE", &config.to_string()).await;
+    system.run(&[COORDINATOR]).await;
+    for name in list(&system.nats.manage("CONSUMER.NAMES.LAZULI_RECONCILE", "").await["consumers"]) {
+        system.nats.manage(&format!("CONSUMER.DELETE.LAZULI_RECONCILE.{}", text(name)), "").await;
+    }
     let consumer =
         json!({"stream_name": "LAZULI_RECONCILE", "config": {"durable_name": "only", "ack_policy": "none"}});
     system.nats.manage("CONSUMER.CREATE.LAZULI_RECONCILE.only", &consumer.to_string()).await;
-    system.run(&[COORDINATOR, NETWORK]).await;
+    system.run(&[NETWORK]).await;
     let network = system.service(NETWORK);
     eventually("its trouble", async || {
         require(network.page("/readyz").await, |it| it.1.contains("no progress"))
