@@ -1,7 +1,7 @@
-//! Keeps a crash of NATS from bringing back what was overwritten without a rollup, as release 1 did.
+//! Keeps a crash of NATS from bringing back what release 1 has left to a stream's limit to remove.
 //!
 //! NATS leaves no record of such a message, so it returns once its successor has been purged. An inventory lists each
-//! subject's last message at the time when the first coordinator with rollups started. Any other message before it is void.
+//! subject's last message at the time when the first later coordinator started. Any other message before it is void.
 
 use std::collections::HashMap;
 

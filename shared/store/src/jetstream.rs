@@ -17,8 +17,8 @@ use lazuli_runtime::metrics::Timer;
 use serde_json::{Value, json};
 
 use crate::{
-    Backend, BusError, Incoming, Outgoing, Revision, StoreSettings, Stream, StreamFacts, listener::Listener,
-    topology::without_deduplication,
+    Backend, Bucket, BusError, Incoming, Outgoing, Revision, StoreSettings, Stream, StreamFacts,
+    listener::Listener, topology::without_deduplication,
 };
 
 /// How many messages of a stream are on their way at once.
@@ -152,17 +152,24 @@ impl Backend for Connection {
     }
 
     async fn store(&self, mut message: Outgoing) -> Result<u64, BusError> {
-        if !message.is_first() && Stream::rolls_up(&message.subject) {
+        let has_predecessor = !message.is_first();
+        if has_predecessor && Stream::rolls_up(&message.subject) {
             message = message.with_header("Nats-Rollup", "sub");
         }
         let Outgoing { subject, headers, payload } = message;
         let size = payload.len();
         let sending = self.jetstream.publish_with_headers(subject.clone(), headers, payload);
-        match async { sending.await?.await }.await {
-            Ok(ack) => Ok(ack.sequence),
-            Err(cause) if cause.kind() == PublishErrorKind::MaxPayloadExceeded => Err(self.too_large(size)),
-            Err(cause) => Err(refusal(cause, subject)),
+        let sequence = match async { sending.await?.await }.await {
+            Ok(ack) => ack.sequence,
+            Err(cause) if cause.kind() == PublishErrorKind::MaxPayloadExceeded => {
+                return Err(self.too_large(size));
+            }
+            Err(cause) => return Err(refusal(cause, subject)),
+        };
+        if has_predecessor && subject.starts_with(&Bucket::Stacks.subject("")) {
+            self.purge(Stream::Bucket(Bucket::Stacks), &subject, sequence.saturating_sub(1)).await?;
         }
+        Ok(sequence)
     }
 
     async fn last_sequence(&self, stream: Stream, filter: &str) -> Result<u64, BusError> {

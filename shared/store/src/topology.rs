@@ -102,15 +102,16 @@ impl Stream {
         }
     }
 
-    /// The streams that say what should exist, in which a write removes its predecessor by a rollup. NATS keeps no record of
-    /// what a limit has removed, so after a crash it would bring back the predecessor of a message that has been purged.
-    /// A rollup makes NATS read its last block again, so the other streams do without.
-    const ROLLED_UP: [Self; 3] =
-        [Self::Reconcile, Self::Bucket(Bucket::Stacks), Self::Bucket(Bucket::Definitions)];
+    /// The streams in which a write removes its predecessor by a rollup. NATS keeps no record of what a limit has removed, so
+    /// after a crash it would bring back the predecessor of a message that has been purged.
+    ///
+    /// A rollup of an old message makes NATS read its last block again, unless other writes follow at once. So the stacks,
+    /// which are written one by one, have their predecessors purged instead. What comes back in other streams does no harm.
+    const ROLLED_UP: [Self; 2] = [Self::Reconcile, Self::Bucket(Bucket::Definitions)];
 
     /// Whether a write that replaces a message on this subject must be a rollup.
     pub(crate) fn rolls_up(subject: &str) -> bool {
-        static PREFIXES: LazyLock<[String; 3]> =
+        static PREFIXES: LazyLock<[String; 2]> =
             LazyLock::new(|| Stream::ROLLED_UP.map(|stream| stream.subjects().replace('>', "")));
         PREFIXES.iter().any(|prefix| subject.starts_with(prefix))
     }
@@ -170,9 +171,13 @@ impl StoreSettings {
         // The subject of a direct get includes the subject that it reads, so permissions can limit it to one
         // namespace.
         config.allow_direct |= stream == Stream::State;
-        // The limit must not remove a predecessor before the rollup can, even if a crash has cut the last rollup short.
+        // The limit must not remove a predecessor before a rollup can, even if a crash has cut the last one short.
         if Stream::ROLLED_UP.contains(&stream) {
             (config.max_messages_per_subject, config.allow_rollup) = (3, true);
+        }
+        // The purge is a request of its own, so several in a row may be lost.
+        if stream == Stream::Bucket(Bucket::Stacks) {
+            config.max_messages_per_subject = 64;
         }
         if stream == Stream::Events {
             (config.max_messages_per_subject, config.discard_new_per_subject) =
