@@ -15,6 +15,7 @@ use crate::{
 };
 
 pub const INSTANT: Setup = Setup::simulating(&["--time-scale", "0"]);
+const IDLE_FOR: Duration = Duration::from_secs(3);
 const SUBSCRIPTIONS: usize = 100;
 const ITEMS_A_STACK: usize = 10;
 
@@ -49,7 +50,15 @@ impl Fleet {
     /// is stored.
     async fn fail_over(&mut self) -> f64 {
         self.system.launch(&[COORDINATOR]);
-        patiently(async || self.system.service(COORDINATOR).output().contains("stands by with")).await;
+        // The standby of an older build reads nothing and says nothing, so it is ready once it is idle.
+        let standby = self.system.service(COORDINATOR);
+        patiently(async || {
+            let before = Usage::thread_seconds(standby.id());
+            sleep(IDLE_FOR).await;
+            let used = Usage::thread_seconds(standby.id()) - before;
+            standby.output().contains("stands by with") || used < IDLE_FOR.as_secs_f64() / 100.0
+        })
+        .await;
         let began = Instant::now();
         self.system.stop(COORDINATOR).await;
         self.until_served().await;

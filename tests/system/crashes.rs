@@ -154,23 +154,33 @@ async fn a_crash_of_nats_brings_back_nothing_that_was_deleted() {
 }
 
 #[tokio::test]
-async fn a_crash_of_nats_brings_back_nothing_that_release_1_has_overwritten() {
-    assert_nothing_overwritten_returns(Some(1)).await;
+async fn a_crash_of_nats_brings_back_nothing_that_format_1_has_overwritten() {
+    assert_nothing_overwritten_returns(Some(1), 0).await;
 }
 
 #[tokio::test]
-async fn nor_what_release_1_has_overwritten_beside_a_newer_replica() {
-    assert_nothing_overwritten_returns(None).await;
+async fn nor_what_format_1_has_overwritten_beside_a_newer_replica() {
+    assert_nothing_overwritten_returns(None, 0).await;
 }
 
-/// `limit` replaces the streams' limit of messages for each subject.
-async fn assert_nothing_overwritten_returns(limit: Option<u32>) {
+#[tokio::test]
+async fn nor_if_the_inventory_is_too_large_for_one_message() {
+    assert_nothing_overwritten_returns(Some(1), 4200).await;
+}
+
+/// `limit` replaces the streams' limit of messages for each subject. `padding` is a number of further messages, each of
+/// which takes a byte of the inventory.
+async fn assert_nothing_overwritten_returns(limit: Option<u32>, padding: u32) {
     const STREAMS: [&str; 2] = ["KV_lazuli_stacks", "LAZULI_RECONCILE"];
-    let mut system = System::start().await;
+    let setup = Setup { nats_config: "max_payload: 4KB", ..Setup::simulating(&["--time-scale", "0.002"]) };
+    let mut system = System::on(setup, &SERVICES).await;
     system.converge(&with_nics(&["a"])).await;
     system.converge(&moved(with_nics(&["a"]), "gone", SUBSCRIPTION)).await;
     SERVICES.iter().for_each(|program| system.kill(program));
-    // Release 1 takes no inventory, and leaves it to the stream's limit to remove what it overwrites.
+    for number in 0..padding {
+        system.nats.publish(&format!("lazuli.reconcile.padding.{number}.fence_1"), &[], "").await;
+    }
+    // A build of format 1 takes no inventory, and leaves it to the stream's limit to remove what it overwrites.
     for stream in STREAMS {
         let mut config = system.nats.manage(&format!("STREAM.INFO.{stream}"), "").await["config"].take();
         limit.into_iter().for_each(|limit| config["max_msgs_per_subject"] = json!(limit));

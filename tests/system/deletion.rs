@@ -113,6 +113,43 @@ async fn a_protected_stack_loses_nothing_until_an_apply_of_its_own_lifts_that() 
 }
 
 #[tokio::test]
+async fn a_list_that_still_shows_a_deleted_item_is_not_believed_to_be_complete() {
+    let mut system = System::with(&[]).await;
+    system.set("LAZULI_LIST_LAG", "2s");
+    system.run(&PROGRAMS).await;
+    system.converge(&with_nics(&[])).await;
+
+    system
+        .azure
+        .fault(json!({"method": "PUT", "name": "theirs", "effect": {"kind": "lag", "ms": 600_000, "listsOnly": true}}))
+        .await;
+    let lag = json!({"kind": "lag", "ms": 600_000, "listsOnly": true});
+    system.azure.fault(json!({"method": "DELETE", "type": "virtualNetworks", "effect": lag})).await;
+    let account = format!("{GROUP}/providers/Microsoft.Storage/storageAccounts/theirs");
+    system.azure.put(&account, json!({})).await;
+    system.delete("shop").await;
+    let is_waiting =
+        |stack: &Stack| stack.items().iter().any(|it| text(&it["message"]).contains("is behind"));
+    system.until("shop", "the wait for the list", is_waiting).await;
+    system.azure.clear_faults().await;
+
+    assert_eq!(system.gone("shop").await["left"][0]["reason"], "NotEmpty");
+    assert!(system.azure.look_up(&account).await.is_some());
+    system.finish().await;
+}
+
+#[tokio::test]
+async fn an_entry_that_never_leaves_the_list_holds_a_deletion_up_only_for_a_while() {
+    let system = System::start().await;
+    system.converge(&with_nics(&[])).await;
+    let lag = json!({"kind": "lag", "ms": 600_000, "listsOnly": true});
+    system.azure.fault(json!({"method": "DELETE", "type": "virtualNetworks", "effect": lag})).await;
+    system.destroy("shop").await;
+    system.azure.assert_empty().await;
+    system.finish().await;
+}
+
+#[tokio::test]
 async fn what_was_made_just_before_the_request_keeps_its_container_though_the_lists_lag() {
     let mut system = System::with(&[]).await;
     system.unset("LAZULI_LIST_LAG");

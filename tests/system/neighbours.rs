@@ -144,6 +144,29 @@ async fn plans_that_hang_use_up_only_their_own_namespace() {
 }
 
 #[tokio::test]
+async fn reads_that_hang_hold_up_no_other_stack() {
+    let system = System::with(&[COORDINATOR, NETWORK, NIC]).await;
+    let hang = json!({"kind": "hang"});
+    let fault =
+        json!({"method": "GET", "type": "networkInterfaces", "pathContains": "/bad-rg/", "effect": hang});
+    system.azure.fault(fault).await;
+    // These are more than may start at once, and more than may be read at once.
+    let names = Vec::from_iter((0..190).map(|number| format!("n{number}")));
+    let names = Vec::from_iter(names.iter().map(String::as_str));
+    // A subscription gets few calls at once until some have been answered.
+    system.converge(&moved(with_nics(&names[..40]), "first", SUBSCRIPTION)).await;
+    system.azure.clear_log().await;
+    system.apply(&moved(with_nics(&names), "bad", SUBSCRIPTION)).await;
+    let hanging = |log: &Log| log.requests().filter(|it| it.path.contains("/networkInterfaces/n")).count();
+    system.azure.until("128 reads", |log| hanging(log) >= 128).await;
+
+    system.converge(&with_nics(&["a"])).await;
+    // No read has timed out, which would have made room too.
+    assert!(system.get("bad").await.items().iter().all(|it| it["lastError"].is_null()));
+    system.finish().await;
+}
+
+#[tokio::test]
 async fn reconciles_that_pile_up_are_merged() {
     let mut system = System::with(&[COORDINATOR, NETWORK, NIC]).await;
     system.converge(&with_nics(&["a"])).await;

@@ -34,7 +34,7 @@ pub use fields::{Compare, Declaration, Field, WhenUnset, sparse};
 pub use handler::{Description, Found, Handler, NotReady, Outputs};
 pub use item::{DesiredItem, InvalidItem};
 pub use listing::{Listings, Siblings};
-pub use machine::{Action, Machine, Observation, Outcome, Periods, Write};
+pub use machine::{Action, Inspection, Machine, Observation, Outcome, Periods, Write};
 pub use perform::perform;
 pub use plan::plan;
 pub use secrets::SecretSettings;

@@ -5,7 +5,7 @@ use lazuli_arm::{Arm, ArmError, ErrorClass, Precondition, Response, Target};
 use serde_json::Value;
 
 use crate::{
-    Action, Failure, Found, Handler, Machine, Observation, Outcome, Write, listing::SharedList,
+    Action, Failure, Found, Handler, Inspection, Machine, Observation, Outcome, Write, listing::SharedList,
     machine::child_in, service::describe,
 };
 
@@ -222,27 +222,34 @@ async fn inspect(
     handler: &dyn Handler,
     machine: &Machine,
     resource: &Value,
-) -> Result<Vec<ArmId>, Failure> {
+) -> Result<Inspection, Failure> {
     let item = machine.item();
-    if !machine.takes_children_along() {
-        return confirm(arm, handler.contents(arm, item, resource).await?, |_| false).await;
-    }
-    match handler.unused_contents(arm, item, resource).await? {
-        Some(contents) => confirm(arm, machine.others_among(resource, &contents)?, |_| false).await,
-        None => Ok(vec![item.id.clone()]),
-    }
+    let listed = if !machine.takes_children_along() {
+        handler.contents(arm, item, resource).await?
+    } else if let Some(contents) = handler.unused_contents(arm, item, resource).await? {
+        machine.others_among(resource, &contents)?
+    } else {
+        return Ok(Inspection::Holds(vec![item.id.clone()]));
+    };
+    confirm(arm, machine, listed, |_| false).await
 }
 
-/// Returns the first few of `contents` that really exist, since a list may still show deleted resources.
+/// Finds the first few of `contents` that really exist, since a list may still show deleted resources.
 /// `is_going` names those that a plan takes as gone.
 pub(crate) async fn confirm(
     arm: &Arm,
+    machine: &Machine,
     contents: Vec<ArmId>,
     is_going: impl Fn(&ArmId) -> bool,
-) -> Result<Vec<ArmId>, Failure> {
-    let mut confirmed = Vec::new();
+) -> Result<Inspection, Failure> {
+    let (mut confirmed, needs_current_list) = (Vec::new(), machine.needs_current_list(lazuli_runtime::now()));
     for id in contents {
-        let Some(resource) = look_up(arm, &id, &is_going).await? else { continue };
+        let Some(resource) = look_up(arm, &id, &is_going).await? else {
+            if needs_current_list && confirmed.is_empty() {
+                return Ok(Inspection::StillLists(id));
+            }
+            continue;
+        };
         // What Azure has made for a resource of the same group, such as an endpoint's NIC, goes with that.
         let manager = resource["managedBy"].as_str().and_then(|manager| manager.parse::<ArmId>().ok());
         if let Some(manager) = manager.filter(|manager| manager.resource_group() == id.resource_group())
@@ -255,7 +262,7 @@ pub(crate) async fn confirm(
             break;
         }
     }
-    Ok(confirmed)
+    Ok(Inspection::Holds(confirmed))
 }
 
 /// Reads one of a container's contents. One that cannot be read is assumed to exist, and is given as null.

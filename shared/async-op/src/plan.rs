@@ -11,7 +11,7 @@ use lazuli_runtime::now;
 use serde_json::Value;
 
 use crate::{
-    Action, DesiredItem, Failure, Handler, InvalidItem, Outcome, ResourceService, Write,
+    Action, Failure, Handler, Inspection, InvalidItem, Machine, Outcome, ResourceService, Write,
     machine::DryRun,
     perform::{confirm, perform},
 };
@@ -46,9 +46,10 @@ pub async fn plan(
                 return Ok(run.finish(Some(outputs)));
             }
             Action::Describe(resource) => Outcome::Described(handler.describe(item, &resource)),
-            Action::Inspect(resource) => {
-                Outcome::Inspected(remaining(arm, handler, item, &resource, &question).await, resource)
-            }
+            Action::Inspect(resource) => Outcome::Inspected(
+                remaining(arm, handler, run.machine(), &resource, &question).await,
+                resource,
+            ),
             action => match perform(arm, handler, run.machine(), action).await {
                 Some(outcome) => outcome,
                 None => return Ok(run.finish(None)),
@@ -92,16 +93,19 @@ impl Patience {
 async fn remaining(
     arm: &Arm,
     handler: &dyn Handler,
-    item: &DesiredItem,
+    machine: &Machine,
     resource: &Value,
     question: &PlanQuestion,
-) -> Result<Vec<ArmId>, Failure> {
+) -> Result<Inspection, Failure> {
+    let item = machine.item();
     let contents = handler.contents(arm, item, resource).await?;
     let vacating: HashSet<&u64> = question.vacating.iter().collect();
     let is_node = |id: &ArmId| match item.kind.contents {
         lazuli_api::Contents::Users { node_type, .. } => id.resource_type().starts_with(node_type),
         _ => false,
     };
-    confirm(arm, contents, |id| vacating.contains(&id.key().0) || (question.nodes_vacate && is_node(id)))
-        .await
+    confirm(arm, machine, contents, |id| {
+        vacating.contains(&id.key().0) || (question.nodes_vacate && is_node(id))
+    })
+    .await
 }

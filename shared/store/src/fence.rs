@@ -20,7 +20,7 @@ use crate::{
 
 const HEADER: &str = "Lazuli-Fence";
 /// What marks a subject as a fence. No name or key can clash with it, because none has an underscore.
-const FENCE_INFIX: &str = ".fence_";
+pub(crate) const FENCE_INFIX: &str = ".fence_";
 
 /// Judges a stream's messages, which it must be shown in their order.
 #[derive(Debug, Default)]

@@ -17,8 +17,9 @@ use lazuli_runtime::metrics::Timer;
 use serde_json::{Value, json};
 
 use crate::{
-    Backend, Bucket, BusError, Incoming, Outgoing, Revision, StoreSettings, Stream, StreamFacts,
-    listener::Listener, topology::without_deduplication,
+    Backend, BusError, Incoming, Outgoing, Revision, StoreSettings, Stream, StreamFacts,
+    listener::Listener,
+    topology::{Removal, without_deduplication},
 };
 
 /// How many messages of a stream are on their way at once.
@@ -152,8 +153,8 @@ impl Backend for Connection {
     }
 
     async fn store(&self, mut message: Outgoing) -> Result<u64, BusError> {
-        let has_predecessor = !message.is_first();
-        if has_predecessor && Stream::rolls_up(&message.subject) {
+        let removal = (!message.is_first()).then(|| Removal::on(&message.subject));
+        if removal == Some(Removal::Rollup) {
             message = message.with_header("Nats-Rollup", "sub");
         }
         let Outgoing { subject, headers, payload } = message;
@@ -166,8 +167,8 @@ impl Backend for Connection {
             }
             Err(cause) => return Err(refusal(cause, subject)),
         };
-        if has_predecessor && subject.starts_with(&Bucket::Stacks.subject("")) {
-            self.purge(Stream::Bucket(Bucket::Stacks), &subject, sequence.saturating_sub(1)).await?;
+        if let Some(Removal::Purge(stream)) = removal {
+            self.purge(stream, &subject, sequence.saturating_sub(1)).await?;
         }
         Ok(sequence)
     }

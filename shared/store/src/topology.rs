@@ -55,6 +55,26 @@ pub enum Stream {
     Bucket(Bucket),
 }
 
+/// What removes the message that a write replaces.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Removal {
+    /// The stream's limit of one message for each subject.
+    Limit,
+    /// A header of the write itself.
+    Rollup,
+    /// A purge of this stream, which follows the write.
+    Purge(Stream),
+}
+
+impl Removal {
+    pub fn on(subject: &str) -> Self {
+        static PREFIXES: LazyLock<[(String, Stream); Stream::ALL.len()]> =
+            LazyLock::new(|| Stream::ALL.map(|stream| (stream.subjects().replace('>', ""), stream)));
+        let found = PREFIXES.iter().find(|(prefix, _)| subject.starts_with(prefix));
+        found.map_or(Self::Limit, |(_, stream)| stream.removal())
+    }
+}
+
 impl Stream {
     /// Every stream, in the order of creation. The leases come last, since a service starts work once it
     /// holds one.
@@ -102,18 +122,17 @@ impl Stream {
         }
     }
 
-    /// The streams in which a write removes its predecessor by a rollup. NATS keeps no record of what a limit has removed, so
-    /// after a crash it would bring back the predecessor of a message that has been purged.
-    ///
-    /// A rollup of an old message makes NATS read its last block again, unless other writes follow at once. So the stacks,
-    /// which are written one by one, have their predecessors purged instead. What comes back in other streams does no harm.
-    const ROLLED_UP: [Self; 2] = [Self::Reconcile, Self::Bucket(Bucket::Definitions)];
-
-    /// Whether a write that replaces a message on this subject must be a rollup.
-    pub(crate) fn rolls_up(subject: &str) -> bool {
-        static PREFIXES: LazyLock<[String; 2]> =
-            LazyLock::new(|| Stream::ROLLED_UP.map(|stream| stream.subjects().replace('>', "")));
-        PREFIXES.iter().any(|prefix| subject.starts_with(prefix))
+    /// How a write removes its predecessor. NATS keeps no record of what a limit has removed, so after a crash it would bring
+    /// back the predecessor of a message that has been purged.
+    fn removal(self) -> Removal {
+        match self {
+            Self::Reconcile | Self::Bucket(Bucket::Definitions) => Removal::Rollup,
+            // A rollup of an old message makes NATS read its last block again, unless other writes follow at once. The
+            // stacks are written one by one.
+            Self::Bucket(Bucket::Stacks) => Removal::Purge(self),
+            // What comes back in the other streams does no harm.
+            _ => Removal::Limit,
+        }
     }
 
     pub(crate) fn config(self) -> Config {
@@ -171,13 +190,12 @@ impl StoreSettings {
         // The subject of a direct get includes the subject that it reads, so permissions can limit it to one
         // namespace.
         config.allow_direct |= stream == Stream::State;
-        // The limit must not remove a predecessor before a rollup can, even if a crash has cut the last one short.
-        if Stream::ROLLED_UP.contains(&stream) {
-            (config.max_messages_per_subject, config.allow_rollup) = (3, true);
-        }
-        // The purge is a request of its own, so several in a row may be lost.
-        if stream == Stream::Bucket(Bucket::Stacks) {
-            config.max_messages_per_subject = 64;
+        match stream.removal() {
+            // The limit must not remove a predecessor before a rollup can, even if a crash has cut the last one short.
+            Removal::Rollup => (config.max_messages_per_subject, config.allow_rollup) = (3, true),
+            // The purge is a request of its own, so several in a row may be lost.
+            Removal::Purge(_) => config.max_messages_per_subject = 64,
+            Removal::Limit => {}
         }
         if stream == Stream::Events {
             (config.max_messages_per_subject, config.discard_new_per_subject) =

@@ -55,20 +55,15 @@ pub(crate) struct Queued {
 impl Queued {
     pub fn new(traced: TracedEvent, arrival: Arrival, sleeper: Option<Box<Sleeper>>) -> Self {
         let TracedEvent { event, traceparent } = traced;
-        Self {
-            event: Format::Protobuf.encode(&event).into(),
-            version: event.version,
-            traceparent,
-            arrival,
-            sleeper,
-        }
+        let version = event.version;
+        Self { event: Format::Protobuf.encode(&event).into(), version, traceparent, arrival, sleeper }
     }
 
     /// Takes this event in place of its own, unless it is older.
-    pub fn update(&mut self, TracedEvent { event, traceparent }: TracedEvent) {
-        if event.version >= self.version {
-            (self.event, self.version) = (Format::Protobuf.encode(&event).into(), event.version);
-            self.traceparent = traceparent;
+    pub fn update(&mut self, traced: TracedEvent) {
+        if traced.event.version >= self.version {
+            let arrival = std::mem::replace(&mut self.arrival, Arrival::Later);
+            *self = Self::new(traced, arrival, self.sleeper.take());
         }
     }
 

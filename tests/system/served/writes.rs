@@ -6,7 +6,7 @@ use lazuli_api::{
     ArmId, Time,
     v1::{Goal, ItemStatus, OperationRecord, Phase, ReconcileEvent, Version},
 };
-use lazuli_async_op::{Action, DesiredItem, Machine, Outcome, perform};
+use lazuli_async_op::{Action, DesiredItem, Inspection, Machine, Outcome, perform};
 use serde_json::{Value, json};
 
 use super::{
@@ -227,7 +227,8 @@ impl Episode {
                     serve("POST", &format!("{id}/listClusterUserCredential"), credentials())
                 }
                 Action::Inspect(resource) => {
-                    action = machine.step(Outcome::Inspected(Ok(Vec::new()), resource.clone()), now);
+                    action = machine
+                        .step(Outcome::Inspected(Ok(Inspection::Holds(Vec::new())), resource.clone()), now);
                     continue;
                 }
             }

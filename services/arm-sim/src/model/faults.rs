@@ -131,6 +131,9 @@ pub enum Effect {
         seconds: Option<f64>,
         /// How long reads lag, in real milliseconds, to which the time scale does not apply.
         ms: Option<Millis>,
+        /// Whether reads of the resource itself are current.
+        #[serde(default)]
+        lists_only: bool,
     },
 }
 

@@ -18,6 +18,7 @@ struct Lag {
     fault: u64,
     /// The resource as it was, with the children that its body embeds, so that its etag fits its body.
     before: Versions,
+    lists_only: bool,
     reads_left: u64,
     lasts: Millis,
     /// The time at which the lag ends. It is `None` while the write's operation runs, because neither time
@@ -61,7 +62,8 @@ impl Cloud {
     fn strike_with_lag(&mut self, id: &ResourceId) -> Option<Lag> {
         let is_deleted = self.store.get(&id.key).is_none_or(|resource| resource.state == "Deleting");
         let subject = Subject::of_resource(if is_deleted { "DELETE" } else { "PUT" }, id);
-        let (fault, Effect::Lag { reads, seconds, ms }) = self.faults.strike(&subject, Stage::Written)?
+        let (fault, Effect::Lag { reads, seconds, ms, lists_only }) =
+            self.faults.strike(&subject, Stage::Written)?
         else {
             return None;
         };
@@ -69,6 +71,7 @@ impl Cloud {
             id: id.clone(),
             fault,
             before: Versions::new(),
+            lists_only,
             reads_left: reads.unwrap_or(u64::MAX),
             lasts: ms.or(seconds.map(|seconds| self.scale.millis(seconds))).unwrap_or(Millis::MAX),
             ends_at: None,
@@ -84,7 +87,7 @@ impl Cloud {
         let mut shown = Versions::new();
         for (key, lag) in &mut self.lags.0 {
             let is_read = match route {
-                Route::Resource(id) | Route::Tags(id) => id.key == *key,
+                Route::Resource(id) | Route::Tags(id) => id.key == *key && !lag.lists_only,
                 Route::List(listing) => {
                     let versions = [lag.before.get(key).and_then(Option::as_ref), self.store.get(key)];
                     versions.into_iter().flatten().any(|it| it.is_in(&listing.index))

@@ -1,8 +1,11 @@
 //! Rebuilds the coordinator's memory from JetStream.
 
+use std::time::Duration;
+
 use lazuli_api::{Time, v1::StackRecord};
 use lazuli_runtime::{BadSetting, IdentityFile};
 use lazuli_store::{Bucket, Bus, Follower, Inventory, Lease, Revision, Stream, decode_stored};
+use tokio::time::sleep;
 
 use super::{
     Coordinator,
@@ -16,7 +19,12 @@ use super::{
     replies::Replies,
     search::Searches,
     stacks::Stacks,
+    unless_refused,
 };
+
+/// Late writes end within seconds. A stream that changes for longer has another writer, which no wait would end.
+const INVENTORY_TRIES: u32 = 8;
+const INVENTORY_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// Returns a coordinator that has taken over, and a follower for the status events that arrive from now on. `standby` is
 /// what this replica has read before it got the lease.
@@ -98,22 +106,35 @@ pub(super) async fn load(
 }
 
 /// Takes the inventories of the stacks and the reconcile events, unless both have one, and returns whether it has tried.
-/// If that fails, the store is no less safe than before, and the next lease holder tries again.
 async fn take_inventories(bus: &Bus, lease: &Lease) -> anyhow::Result<bool> {
-    if let (Some(_), Some(_)) =
-        tokio::try_join!(Inventory::read(bus, RECORDS), Inventory::read(bus, Stream::Reconcile))?
-    {
+    // The stacks come last, since the lack of theirs is what shows that an old build has written to both streams.
+    const STREAMS: [Stream; 2] = [Stream::Reconcile, RECORDS];
+    if Inventory::exists_in_all(bus, &STREAMS).await? {
         return Ok(false);
     }
-    for stream in [Stream::Reconcile, RECORDS] {
-        if let Err(error) = Inventory::take(bus, stream, lease).await {
-            tracing::warn!(
-                "a crash of NATS may bring back what an earlier release has overwritten in {}: {error:#}",
+    for stream in STREAMS {
+        // A store that refuses the write must still be served, or nobody could delete stacks to make room.
+        if unless_refused(take_inventory(bus, stream, lease).await)? != Some(true) {
+            tracing::error!(
+                "{} has no inventory, so a crash of NATS may bring back what an earlier release has overwritten; \
+                 restart the coordinator to try again",
                 stream.name()
             );
+            break;
         }
     }
     Ok(true)
+}
+
+/// Tries again whenever an earlier lease holder's late write spoils the inventory. Returns whether one counts.
+async fn take_inventory(bus: &Bus, stream: Stream, lease: &Lease) -> anyhow::Result<bool> {
+    for tries in 1..=INVENTORY_TRIES {
+        if Inventory::take(bus, stream, lease).await? {
+            return Ok(true);
+        }
+        sleep(INVENTORY_RETRY_DELAY * tries).await;
+    }
+    Ok(false)
 }
 
 /// Reads the store, unless what a standby has read proves to be the same.

@@ -35,6 +35,7 @@ use lazuli_arm::{ArmError, ErrorClass, Precondition, Response, TagChange, WriteK
 use serde_json::Value;
 
 use self::decision::Decision;
+pub use self::remove::Inspection;
 pub(crate) use self::{children::child_in, dry_run::DryRun};
 use crate::{Declaration, Description, DesiredItem, Failure, Found, InvalidItem};
 
@@ -107,8 +108,8 @@ impl Write {
 pub enum Outcome {
     /// The result of [`Action::Observe`].
     Observed(Result<Box<Observation>, Failure>),
-    /// The contents that [`Action::Inspect`] found, and the container's body.
-    Inspected(Result<Vec<ArmId>, Failure>, Value),
+    /// What [`Action::Inspect`] found, and the container's body.
+    Inspected(Result<Inspection, Failure>, Value),
     /// The result of [`Action::Describe`].
     Described(Description),
     /// ARM's reply to [`Action::Write`].
@@ -360,7 +361,10 @@ impl Machine {
                 };
                 self.unread(failure)
             }
-            Outcome::Inspected(Ok(contents), resource) => self.inspected(&contents, &resource, now),
+            Outcome::Inspected(Ok(Inspection::Holds(contents)), resource) => {
+                self.inspected(&contents, &resource, now)
+            }
+            Outcome::Inspected(Ok(Inspection::StillLists(deleted)), _) => remove::await_list(&deleted),
             Outcome::Described(description) => self.described(description),
             Outcome::Written(result) => Decision::Continue(self.written(result, now)),
             Outcome::Polled(result) => Decision::Continue(self.polled(result, now)),

@@ -21,6 +21,18 @@ const MAX_NAMED_CONTENTS: usize = 3;
 /// How long ARM may refuse a deletion as in use before the resource is released instead. It is well past the
 /// three minutes for which Azure may count a deleted virtual machine as a user.
 const IN_USE_PATIENCE: Duration = Duration::from_mins(10);
+/// For how many times `list_lag` a list that shows itself to be behind is waited for. By default that is 20 minutes, the
+/// longest lag that Azure's users report for a group. An entry that stays longer may never go.
+const STALE_LIST_PATIENCE: u32 = 80;
+
+/// What a look into a container has found.
+#[derive(Debug)]
+pub enum Inspection {
+    /// These are the first few of its contents, which is none if it is empty.
+    Holds(Vec<ArmId>),
+    /// Its list shows this resource, which has been deleted. So the list may also lack one that has been made.
+    StillLists(ArmId),
+}
 
 impl Machine {
     pub(super) fn remove(&mut self, found: Found, now: Time) -> Decision {
@@ -127,6 +139,12 @@ impl Machine {
             .then(|| Cause::new(Reason::InUse, essential.why_it_stays))
     }
 
+    /// Whether a list that is behind could be from before the request, and hide something that the deletion would destroy.
+    pub(crate) fn needs_current_list(&self, now: Time) -> bool {
+        matches!(self.item.kind.contents, Contents::DeletedWithIt)
+            && now < self.removal_requested_at + self.periods.list_lag.saturating_mul(STALE_LIST_PATIENCE)
+    }
+
     /// Decides from a container's contents. Unless the inputs say otherwise, our own items in it have gone by
     /// now, so whatever is left is somebody else's, or was meant to stay.
     pub(super) fn inspected(&mut self, contents: &[ArmId], resource: &Value, now: Time) -> Decision {
@@ -198,6 +216,11 @@ impl Machine {
         };
         Decision::write(Purpose::Release, write, Some(resource), Vec::new())
     }
+}
+
+pub(super) fn await_list(deleted: &ArmId) -> Decision {
+    let message = format!("Azure's list of what it holds is behind, and still shows {deleted}");
+    Decision::wait(Phase::Deleting, Reason::Deleting, message)
 }
 
 fn leave_marked(cause: &Cause, why: &str) -> Decision {

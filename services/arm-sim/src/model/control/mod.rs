@@ -125,7 +125,7 @@ impl Cloud {
         {
             return Err(bad_request("A time cannot be negative."));
         }
-        if matches!(fault.effect, Effect::Lag { reads: None, seconds: None, ms: None }) {
+        if matches!(fault.effect, Effect::Lag { reads: None, seconds: None, ms: None, .. }) {
             return Err(bad_request("A lag needs 'reads', 'seconds' or 'ms'."));
         }
         if fault.poll && matches!(fault.effect.stage(), Stage::Outcome | Stage::Hold | Stage::Written) {

@@ -106,7 +106,7 @@ fn a_container_with_foreign_contents_stays_and_loses_the_mark() {
     let Action::Inspect(zone) = bench.read(Some(bench.ours(1, "Succeeded"))) else { panic!() };
     let theirs = bench.machine.item().id.child("A", "theirs");
     let Action::Write(Write::Tags(TagChange::Delete, tags)) =
-        bench.step(Outcome::Inspected(Ok(vec![theirs]), zone))
+        bench.step(Outcome::Inspected(Ok(Inspection::Holds(vec![theirs])), zone))
     else {
         panic!()
     };
@@ -165,7 +165,7 @@ fn a_subnet_is_left_for_a_user_that_cannot_be_read_only_if_that_stays_listed() {
     let nodes = ArmId::group("s", "MC_g").resource("Microsoft.Compute/virtualMachineScaleSets", "nodes");
     while !bench.status().is_finished() {
         assert!(matches!(bench.read(Some(subnet.clone())), Action::Inspect(_)));
-        bench.step(Outcome::Inspected(Ok(vec![nodes.clone()]), subnet.clone()));
+        bench.step(Outcome::Inspected(Ok(Inspection::Holds(vec![nodes.clone()])), subnet.clone()));
     }
     assert_eq!(bench.shows(), ("Left", "NotEmpty"));
     assert!(bench.now.since(began) >= DOUBT);
@@ -182,7 +182,7 @@ fn a_subnet_waits_for_our_own_items_however_long_they_take() {
     let nic = DesiredItem::example(NIC, None).unwrap().id;
     for _ in 0..200 {
         bench.read(Some(subnet.clone()));
-        bench.step(Outcome::Inspected(Ok(vec![nic.clone()]), subnet.clone()));
+        bench.step(Outcome::Inspected(Ok(Inspection::Holds(vec![nic.clone()])), subnet.clone()));
     }
     assert_eq!(bench.shows(), ("Deleting", "Busy"));
 
@@ -190,7 +190,7 @@ fn a_subnet_waits_for_our_own_items_however_long_they_take() {
     bench.edit(|inputs| inputs.may_hold_ours = false);
     while !bench.status().is_finished() {
         bench.read(Some(subnet.clone()));
-        if is_write(&bench.step(Outcome::Inspected(Ok(Vec::new()), subnet.clone()))) {
+        if is_write(&bench.step(Outcome::Inspected(Ok(Inspection::Holds(Vec::new())), subnet.clone()))) {
             bench.step(Outcome::Written(Err(refusal(400, "InUseSubnetCannotBeDeleted"))));
         }
     }

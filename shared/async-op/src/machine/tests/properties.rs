@@ -119,7 +119,9 @@ impl Run {
         loop {
             action = match action {
                 Action::Rest | Action::Describe(_) => break,
-                Action::Inspect(resource) => self.bench.step(Outcome::Inspected(Ok(Vec::new()), resource)),
+                Action::Inspect(resource) => {
+                    self.bench.step(Outcome::Inspected(Ok(Inspection::Holds(Vec::new())), resource))
+                }
                 Action::Observe { .. } => match self.fault() {
                     Some(error) => self.bench.step(Outcome::Observed(Err(error.into()))),
                     None => self.bench.observed(self.azure.resource.clone(), false),
