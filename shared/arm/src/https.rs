@@ -20,8 +20,8 @@ use crate::{
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The largest body that is read, which is twice what ARM's gateway lets through.
 const MAX_BODY_BYTES: usize = 16 << 20;
-/// The most reads in flight, which bounds the connections where ARM does not speak HTTP/2. Writes are bounded
-/// by their budgets alone, since one that waited here could outlast its lease.
+/// The most reads in flight, which bounds the connections. Writes are bounded by their budgets alone,
+/// since one that waited here could outlast its lease.
 const MAX_OPEN_READS: usize = 128;
 /// A read stops counting after this time, so that reads which hang hold up nobody else's.
 const OPEN_READ_TIME: Duration = Duration::from_millis(500);
@@ -175,6 +175,9 @@ fn http_client(
     let mut builder = reqwest::Client::builder()
         .user_agent(concat!("lazuli/", env!("CARGO_PKG_VERSION")))
         .https_only(true)
+        // HTTP/2 would put every call on one connection. Calls that hang would use up its streams, and a write could then
+        // wait for one until after its lease has ended.
+        .http1_only()
         .redirect(redirect::Policy::none())
         .retry(reqwest::retry::never())
         .connect_timeout(CONNECT_TIMEOUT);
