@@ -8,10 +8,7 @@ const VNET_CREATE: Operation = Operation(10.0, Some((3.0, 10.0)));
 const CLUSTER_CREATE: Operation = Operation(295.0, None);
 const CLUSTER_DELETE: Operation = Operation(191.0, None);
 const VNET_DELETE: Operation = Operation(2.0, Some((10.0, 10.0)));
-const ZONE_CREATE: Operation = Operation(32.0, Some((30.0, 30.0)));
 const LINK_CREATE: Operation = Operation(31.0, Some((30.0, 30.0)));
-const SERVER_CREATE: Operation = Operation(240.0, Some((60.0, 60.0)));
-const DATABASE_CREATE: Operation = Operation(10.0, Some((10.0, 10.0)));
 const ROUTE_TABLE_DELETE: Operation = Operation(2.0, Some((2.0, 2.0)));
 const GROUP_DELETE: Operation = Operation(68.0, Some((15.0, 15.0)));
 
@@ -34,10 +31,10 @@ pub fn example_deletion() -> f64 {
     [CLUSTER_DELETE, VNET_DELETE, GROUP_DELETE].map(Operation::seen_after).iter().sum()
 }
 
-/// The least seconds in which the whole tenant can be created. Its longest path leads to the database, whose server needs
-/// a zone that is linked to its vnet.
+/// The least seconds in which the whole tenant can be created. Its longest path leads to the private cluster. AKS would link
+/// the cluster's zone to the vnet by itself, and Azure refuses a second link, so the declared one must come first.
 pub fn tenant_creation() -> f64 {
-    [ZONE_CREATE, LINK_CREATE, SERVER_CREATE, DATABASE_CREATE].map(Operation::seen_after).iter().sum()
+    [VNET_CREATE, LINK_CREATE, CLUSTER_CREATE].map(Operation::seen_after).iter().sum()
 }
 
 /// The same for its deletion. A route table cannot go while a subnet uses it.

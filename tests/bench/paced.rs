@@ -79,7 +79,8 @@ pub async fn nics_100() -> Vec<Figure> {
 
 /// Creates and deletes a vnet with eight subnets, and a zone with 50 records.
 pub async fn children() -> Vec<Figure> {
-    let system = System::on(Setup::simulating(&["--operation-time", "1s"]), &SERVICES).await;
+    let setup = Setup::simulating(&["--operation-time", "1s", "--latency", "50ms"]);
+    let system = System::on(setup, &SERVICES).await;
     let subnets: Value = (0..8)
         .map(|n| json!({"name": format!("s{n}"), "addressPrefix": format!("10.20.{n}.0/24")}))
         .collect();
@@ -102,6 +103,7 @@ pub async fn children() -> Vec<Figure> {
             converge(&system, &[stack("shop", spec)], 1).await,
         ));
         figures.push(figure("Its PUTs", writes("PUT").await));
+        figures.push(figure("All its calls, the group's too", arm_calls(&system.azure.log().await)));
         figures.push(figure("Seconds to delete it, and then its group", destroy(&system, "shop").await));
         figures.push(figure("Its DELETEs", writes("DELETE").await).at_most(1.0));
     }

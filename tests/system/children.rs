@@ -49,6 +49,17 @@ async fn a_vnet_comes_and_goes_with_its_subnets_in_one_operation_and_each_is_our
 }
 
 #[tokio::test]
+async fn subnets_that_came_with_their_vnet_share_the_read_that_confirms_them() {
+    let system = System::with(&RUNNING).await;
+    system.converge(&with_subnets(60)).await;
+    let log = system.azure.log().await;
+    let reads =
+        log.requests().filter(|it| it.method == "GET" && it.path.contains("/virtualNetworks/main")).count();
+    assert!(reads < 30, "{reads}");
+    system.finish().await;
+}
+
+#[tokio::test]
 async fn what_changes_while_the_vnet_is_created_is_carried_out() {
     let system = System::with(&RUNNING).await;
     let mut manifest = with_subnets(2);

@@ -49,6 +49,8 @@ struct Lists {
     for_drift: Arc<DriftList>,
     read_backs: ReadBacks,
     shared_reads: SharedReads,
+    /// The siblings' parent, for a short while after one of them has read it.
+    parent: tokio::sync::Mutex<Option<Value>>,
 }
 
 #[derive(Default)]
@@ -101,6 +103,20 @@ impl SharedList {
 
     pub async fn read(&self, arm: &Arm, id: &ArmId, is_check: bool) -> Result<Option<Value>, Failure> {
         self.lists.shared_reads.read(arm, id, is_check).await
+    }
+
+    /// Reads the siblings' parent, unless one of them just has. Like a list, the result can only confirm.
+    pub async fn recent_parent(&self, arm: &Arm, id: &ArmId) -> Result<Option<Value>, Failure> {
+        let mut parent = self.lists.parent.lock().await;
+        if parent.is_none() {
+            *parent = arm.read(id).await?;
+            let expiring = self.lists.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(KEPT_FOR).await;
+                *expiring.parent.lock().await = None;
+            });
+        }
+        Ok(parent.clone())
     }
 
     pub async fn look_up(&self, arm: &Arm, item: &DesiredItem, resync: Duration) -> ListAnswer {

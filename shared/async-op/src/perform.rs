@@ -79,6 +79,13 @@ pub(crate) async fn perform_with_siblings(
             };
             return Some(Outcome::Observed(Box::pin(observing).await));
         }
+        if machine.may_be_embedded()
+            && !machine.is_removing()
+            && let Some(observed) =
+                Box::pin(observe_in_parent(arm, handler, machine, &siblings)).await.transpose()
+        {
+            return Some(Outcome::Observed(observed));
+        }
         if follows_poll
             && machine.may_read_back_from_list()
             && let Some(observation) = Box::pin(observe_in_list(arm, handler, machine, siblings)).await
@@ -99,7 +106,28 @@ async fn observe_in_list(
 ) -> Option<Box<Observation>> {
     let entry = siblings.read_back(arm, &machine.item().id).await?;
     let observation = declare(arm, handler, machine, Read::of(Some(entry))).await.ok()?;
-    machine.is_content_with(&observation.found, observation.declaration.as_ref()?).then_some(observation)
+    is_confirmation(machine, &observation).then_some(observation)
+}
+
+/// Observes a child that was created with its parent, in a read of the parent that its siblings share. Returns `None`
+/// unless the child is ours and just as declared.
+async fn observe_in_parent(
+    arm: &Arm,
+    handler: &dyn Handler,
+    machine: &Machine,
+    siblings: &SharedList,
+) -> Result<Option<Box<Observation>>, Failure> {
+    let Some(id) = machine.item().locking_parent() else { return Ok(None) };
+    let parent = siblings.recent_parent(arm, &id).await?;
+    let Some(child) = parent.as_ref().and_then(|parent| child_in(parent, machine.item())) else {
+        return Ok(None);
+    };
+    let observation = declare(arm, handler, machine, Read { parent, ..Read::of(Some(child)) }).await?;
+    Ok(Some(observation).filter(|observation| is_confirmation(machine, observation)))
+}
+
+fn is_confirmation(machine: &Machine, Observation { found, declaration, .. }: &Observation) -> bool {
+    declaration.as_ref().is_some_and(|declaration| machine.is_content_with(found, declaration))
 }
 
 async fn observe(

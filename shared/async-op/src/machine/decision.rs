@@ -31,8 +31,8 @@ pub(super) enum Decision {
     Wait(Obstacle),
     /// A container waits for this resource to stop using it.
     WaitForUser(ArmId),
-    /// A container waits this long for ARM's lists to catch up with the request that removes it.
-    WaitForLists(Duration),
+    /// A container waits this long for ARM's lists to catch up with the request that removes it, and shows this message.
+    WaitForLists(Duration, String),
     /// Something is in the way that only a person can change.
     Stall(Obstacle),
     /// The resource cannot be brought to where it should be.
@@ -159,12 +159,8 @@ impl Machine {
                 self.record.awaited_user = Some(user.key().0);
                 action
             }
-            Decision::WaitForLists(wait) => {
-                self.show(
-                    Phase::Deleting,
-                    Reason::Deleting,
-                    "waiting for Azure's lists to show all that it holds".into(),
-                );
+            Decision::WaitForLists(wait, message) => {
+                self.show(Phase::Deleting, Reason::Deleting, message);
                 self.status.waiting_for = "Azure".into();
                 self.rest_for(wait, now)
             }

@@ -67,9 +67,10 @@ impl Planned {
             Decision::Wait(wait) if wait.reason == Reason::Busy && !is_removing => {
                 (action::WAIT, Some(Phase::Ready))
             }
-            Decision::Wait(_) | Decision::Stall(_) | Decision::WaitForUser(_) | Decision::WaitForLists(_) => {
-                (action::WAIT, None)
-            }
+            Decision::Wait(_)
+            | Decision::Stall(_)
+            | Decision::WaitForUser(_)
+            | Decision::WaitForLists(..) => (action::WAIT, None),
             Decision::Describe { .. }
             | Decision::Inspect(_)
             | Decision::Settle

@@ -24,6 +24,7 @@ const IN_USE_PATIENCE: Duration = Duration::from_mins(10);
 /// For how many times `list_lag` a list that shows itself to be behind is waited for. By default that is 20 minutes, the
 /// longest lag that Azure's users report for a group. An entry that stays longer may never go.
 const STALE_LIST_PATIENCE: u32 = 80;
+const LIST_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 /// What a look into a container has found.
 #[derive(Debug)]
@@ -93,7 +94,9 @@ impl Machine {
         match (cause, kind.contents) {
             (Some(cause), _) => self.release(cause, resource),
             (None, Contents::Unchecked) => self.delete(resource),
-            (None, Contents::DeletedWithIt) if !list_lag.is_zero() => Decision::WaitForLists(list_lag),
+            (None, Contents::DeletedWithIt) if !list_lag.is_zero() => {
+                Decision::WaitForLists(list_lag, "waiting for Azure's lists to show all that it holds".into())
+            }
             (None, Contents::DeletedWithIt | Contents::PartlyListed | Contents::Users { .. }) => {
                 Decision::Inspect(resource.clone())
             }
@@ -141,8 +144,21 @@ impl Machine {
 
     /// Whether a list that is behind could be from before the request, and hide something that the deletion would destroy.
     pub(crate) fn needs_current_list(&self, now: Time) -> bool {
-        matches!(self.item.kind.contents, Contents::DeletedWithIt)
-            && now < self.removal_requested_at + self.periods.list_lag.saturating_mul(STALE_LIST_PATIENCE)
+        matches!(self.item.kind.contents, Contents::DeletedWithIt) && now < self.lists_are_current_at()
+    }
+
+    fn lists_are_current_at(&self) -> Time {
+        self.removal_requested_at + self.periods.list_lag.saturating_mul(STALE_LIST_PATIENCE)
+    }
+
+    /// Waits for a list that no longer shows this deleted resource.
+    pub(super) fn await_list(&self, deleted: &ArmId) -> Decision {
+        let message = format!(
+            "Azure's list of what it holds is behind, so the deletion waits until {} at the latest; \
+             the list still shows {deleted}, which has been deleted",
+            self.lists_are_current_at().timestamp()
+        );
+        Decision::WaitForLists(LIST_AGAIN_AFTER.min(self.periods.list_lag), message)
     }
 
     /// Decides from a container's contents. Unless the inputs say otherwise, our own items in it have gone by
@@ -216,11 +232,6 @@ impl Machine {
         };
         Decision::write(Purpose::Release, write, Some(resource), Vec::new())
     }
-}
-
-pub(super) fn await_list(deleted: &ArmId) -> Decision {
-    let message = format!("Azure's list of what it holds is behind, and still shows {deleted}");
-    Decision::wait(Phase::Deleting, Reason::Deleting, message)
 }
 
 fn leave_marked(cause: &Cause, why: &str) -> Decision {
