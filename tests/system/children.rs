@@ -205,6 +205,21 @@ async fn a_zone_takes_its_records_along_unless_one_has_become_somebody_elses() {
 }
 
 #[tokio::test]
+async fn a_record_that_has_become_somebody_elses_stays_though_the_list_shows_it_as_ours() {
+    let system = System::with(&RUNNING).await;
+    system.converge(&with_records(3)).await;
+    let lag = json!({"kind": "lag", "ms": 600_000, "listsOnly": true});
+    system.azure.fault(json!({"name": "r1", "effect": lag})).await;
+    let foreign = json!({"properties": {"ttl": 60, "aRecords": [{"ipv4Address": "10.9.9.9"}]}});
+    system.azure.put(&record("r1"), foreign).await;
+    system.destroy("shop").await;
+    for (name, stays) in [("r0", false), ("r1", true), ("r2", false)] {
+        assert_eq!(system.azure.look_up(&record(name)).await.is_some(), stays, "{name}");
+    }
+    system.finish().await;
+}
+
+#[tokio::test]
 async fn records_of_a_new_zone_are_created_unread_and_a_foreign_one_is_spared() {
     let mut system = System::with(&RUNNING).await;
     system.azure.hold("PUT", "privateDnsZones").await;

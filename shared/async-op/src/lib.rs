@@ -13,6 +13,7 @@ mod driver;
 mod failure;
 mod fields;
 mod handler;
+mod inspect;
 mod item;
 mod listing;
 mod machine;

@@ -5,13 +5,9 @@ use lazuli_arm::{Arm, ArmError, ErrorClass, Precondition, Response, Target};
 use serde_json::Value;
 
 use crate::{
-    Action, Failure, Found, Handler, Inspection, Machine, Observation, Outcome, Write, listing::SharedList,
-    machine::child_in, service::describe,
+    Action, Failure, Found, Handler, Machine, Observation, Outcome, Write, inspect::inspect,
+    listing::SharedList, machine::child_in, service::describe,
 };
-
-/// How many of a container's contents are confirmed. A few are enough for the message, so a full group need
-/// not be read entry by entry.
-const CONFIRMED_CONTENTS: usize = 4;
 
 /// Carries out one action, and returns its outcome for the machine, or `None` for [`Action::Rest`].
 pub async fn perform(arm: &Arm, handler: &dyn Handler, machine: &Machine, action: Action) -> Option<Outcome> {
@@ -238,69 +234,9 @@ async fn declare(
 
 /// Reads a resource other than the item's own, which the item's identity may not be allowed to do. The outer
 /// `None` means that it cannot be read, and the inner one that the resource is absent.
-async fn read_if_allowed(arm: &Arm, id: &ArmId) -> Result<Option<Option<Value>>, Failure> {
+pub(crate) async fn read_if_allowed(arm: &Arm, id: &ArmId) -> Result<Option<Option<Value>>, Failure> {
     match arm.read_any(id).await {
         Err(error) if error.class() == ErrorClass::Persistent => Ok(None),
         read => Ok(read?),
     }
-}
-
-async fn inspect(
-    arm: &Arm,
-    handler: &dyn Handler,
-    machine: &Machine,
-    resource: &Value,
-) -> Result<Inspection, Failure> {
-    let item = machine.item();
-    let listed = if !machine.takes_children_along() {
-        handler.contents(arm, item, resource).await?
-    } else if let Some(contents) = handler.unused_contents(arm, item, resource).await? {
-        machine.others_among(resource, &contents)?
-    } else {
-        return Ok(Inspection::Holds(vec![item.id.clone()]));
-    };
-    confirm(arm, machine, listed, |_| false).await
-}
-
-/// Finds the first few of `contents` that really exist, since a list may still show deleted resources.
-/// `is_going` names those that a plan takes as gone.
-pub(crate) async fn confirm(
-    arm: &Arm,
-    machine: &Machine,
-    contents: Vec<ArmId>,
-    is_going: impl Fn(&ArmId) -> bool,
-) -> Result<Inspection, Failure> {
-    let (mut confirmed, needs_current_list) = (Vec::new(), machine.needs_current_list(lazuli_runtime::now()));
-    for id in contents {
-        let Some(resource) = look_up(arm, &id, &is_going).await? else {
-            if needs_current_list && confirmed.is_empty() {
-                return Ok(Inspection::StillLists(id));
-            }
-            continue;
-        };
-        // What Azure has made for a resource of the same group, such as an endpoint's NIC, goes with that.
-        let manager = resource["managedBy"].as_str().and_then(|manager| manager.parse::<ArmId>().ok());
-        if let Some(manager) = manager.filter(|manager| manager.resource_group() == id.resource_group())
-            && look_up(arm, &manager, &is_going).await?.is_none()
-        {
-            continue;
-        }
-        confirmed.push(id);
-        if confirmed.len() == CONFIRMED_CONTENTS {
-            break;
-        }
-    }
-    Ok(Inspection::Holds(confirmed))
-}
-
-/// Reads one of a container's contents. One that cannot be read is assumed to exist, and is given as null.
-async fn look_up(arm: &Arm, id: &ArmId, is_going: impl Fn(&ArmId) -> bool) -> Result<Option<Value>, Failure> {
-    if is_going(id) || is_going(&id.root()) {
-        return Ok(None);
-    }
-    // A child of an unknown type, such as a scale set's address, may have no URL of its own.
-    if arm.kind_of(id).is_none() && id.root() != *id {
-        return Ok(Some(Value::Null));
-    }
-    Ok(read_if_allowed(arm, id).await?.unwrap_or(Some(Value::Null)))
 }

@@ -12,8 +12,7 @@ use serde_json::Value;
 
 use crate::{
     Action, Failure, Handler, Inspection, InvalidItem, Machine, Outcome, ResourceService, Write,
-    machine::DryRun,
-    perform::{confirm, perform},
+    inspect::confirm, machine::DryRun, perform::perform,
 };
 
 const FIRST_WAIT: Duration = Duration::from_millis(250);

@@ -98,6 +98,10 @@ pub fn run(
 impl Context {
     /// Serves health if asked to, and turns the signals that end a process into `shutdown`.
     pub async fn start(settings: &RuntimeSettings) -> anyhow::Result<Self> {
+        // Each open call to ARM has a connection, so calls that hang could reach the usual soft limit of 1,024 files.
+        if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+            tracing::warn!("cannot raise the limit of open files: {error}");
+        }
         let context = Self::default();
         let (signal, shutdown) = (termination()?, context.shutdown.clone());
         tokio::spawn(async move {
@@ -129,4 +133,19 @@ fn termination() -> io::Result<impl Future<Output = ()>> {
 #[cfg(not(unix))]
 fn termination() -> io::Result<impl Future<Output = ()>> {
     Ok(async { drop(tokio::signal::ctrl_c().await) })
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use rlimit::Resource;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_program_may_open_as_many_files_as_its_hard_limit_allows() {
+        let hard = Resource::NOFILE.get_hard().unwrap();
+        Resource::NOFILE.set(512, hard).unwrap();
+        Context::start(&RuntimeSettings::default()).await.unwrap();
+        assert_eq!(Resource::NOFILE.get_soft().unwrap(), hard);
+    }
 }

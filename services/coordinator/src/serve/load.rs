@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anyhow::Context;
 use lazuli_api::{Time, v1::StackRecord};
 use lazuli_runtime::{BadSetting, IdentityFile};
 use lazuli_store::{Bucket, Bus, Follower, Inventory, Lease, Revision, Stream, decode_stored};
@@ -19,7 +20,6 @@ use super::{
     replies::Replies,
     search::Searches,
     stacks::Stacks,
-    unless_refused,
 };
 
 /// Late writes end within seconds. A stream that changes for longer has another writer, which no wait would end.
@@ -113,8 +113,9 @@ async fn take_inventories(bus: &Bus, lease: &Lease) -> anyhow::Result<bool> {
         return Ok(false);
     }
     for stream in STREAMS {
-        // A store that refuses the write must still be served, or nobody could delete stacks to make room.
-        if unless_refused(take_inventory(bus, stream, lease).await)? != Some(true) {
+        // If NATS refuses the write, nothing is served, since a stack that was deleted meanwhile could return.
+        let taken = take_inventory(bus, stream, lease).await;
+        if !taken.with_context(|| format!("cannot take the inventory of {}", stream.name()))? {
             tracing::error!(
                 "{} has no inventory, so a crash of NATS may bring back what an earlier release has overwritten; \
                  restart the coordinator to try again",

@@ -364,7 +364,7 @@ impl Machine {
             Outcome::Inspected(Ok(Inspection::Holds(contents)), resource) => {
                 self.inspected(&contents, &resource, now)
             }
-            Outcome::Inspected(Ok(Inspection::StillLists(deleted)), _) => self.await_list(&deleted),
+            Outcome::Inspected(Ok(Inspection::StillLists(deleted)), _) => self.await_list(&deleted, now),
             Outcome::Described(description) => self.described(description),
             Outcome::Written(result) => Decision::Continue(self.written(result, now)),
             Outcome::Polled(result) => Decision::Continue(self.polled(result, now)),

@@ -24,10 +24,10 @@ const IN_USE_PATIENCE: Duration = Duration::from_mins(10);
 /// For how many times `list_lag` a list that shows itself to be behind is waited for. By default that is 20 minutes, the
 /// longest lag that Azure's users report for a group. An entry that stays longer may never go.
 const STALE_LIST_PATIENCE: u32 = 80;
-const LIST_AGAIN_AFTER: Duration = Duration::from_secs(5);
+const MAX_LIST_INTERVAL: Duration = Duration::from_mins(2);
 
 /// What a look into a container has found.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub enum Inspection {
     /// These are the first few of its contents, which is none if it is empty.
     Holds(Vec<ArmId>),
@@ -151,14 +151,16 @@ impl Machine {
         self.removal_requested_at + self.periods.list_lag.saturating_mul(STALE_LIST_PATIENCE)
     }
 
-    /// Waits for a list that no longer shows this deleted resource.
-    pub(super) fn await_list(&self, deleted: &ArmId) -> Decision {
+    /// Waits for a list that no longer shows this deleted resource. The waits grow, since each look takes several reads, and
+    /// every deletion in the subscription may be waiting.
+    pub(super) fn await_list(&self, deleted: &ArmId, now: Time) -> Decision {
         let message = format!(
             "Azure's list of what it holds is behind, so the deletion waits until {} at the latest; \
              the list still shows {deleted}, which has been deleted",
             self.lists_are_current_at().timestamp()
         );
-        Decision::WaitForLists(LIST_AGAIN_AFTER.min(self.periods.list_lag), message)
+        let wait = (now.since(self.removal_requested_at) / 2).min(MAX_LIST_INTERVAL);
+        Decision::WaitForLists(wait.min(self.lists_are_current_at().since(now)), message)
     }
 
     /// Decides from a container's contents. Unless the inputs say otherwise, our own items in it have gone by

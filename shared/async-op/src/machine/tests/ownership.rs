@@ -121,6 +121,23 @@ fn a_container_with_foreign_contents_stays_and_loses_the_mark() {
 }
 
 #[test]
+fn a_list_that_is_behind_is_read_seldom_and_for_20_minutes() {
+    let mut bench = Bench::ready(ZONE);
+    bench.machine.periods.list_lag = Duration::from_secs(15);
+    bench.remove(Goal::Delete);
+    let (asked_at, deleted, mut looks) = (bench.now, bench.machine.item().id.child("A", "deleted"), 0);
+    assert!(matches!(bench.read(Some(bench.ours(1, "Succeeded"))), Action::Rest));
+    while bench.machine.needs_current_list(bench.now + bench.wait()) {
+        let Action::Inspect(zone) = bench.read(Some(bench.ours(1, "Succeeded"))) else { panic!() };
+        assert!(!is_write(
+            &bench.step(Outcome::Inspected(Ok(Inspection::StillLists(deleted.clone())), zone))
+        ));
+        looks += 1;
+    }
+    assert_eq!((looks, (bench.now + bench.wait()).since(asked_at)), (15, Duration::from_mins(20)));
+}
+
+#[test]
 fn a_container_that_cannot_be_listed_is_not_deleted() {
     let mut bench = Bench::ready(ZONE);
     bench.remove(Goal::Delete);
