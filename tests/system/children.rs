@@ -220,6 +220,26 @@ async fn a_record_that_has_become_somebody_elses_stays_though_the_list_shows_it_
 }
 
 #[tokio::test]
+async fn a_new_record_that_the_list_lacks_keeps_its_zone() {
+    let mut system = System::with(&[]).await;
+    system.set("LAZULI_LIST_LAG", "2s");
+    system.run(&RUNNING).await;
+    system.converge(&with_records(3)).await;
+    let lag = json!({"kind": "lag", "ms": 600_000, "listsOnly": true});
+    system.azure.fault(json!({"type": "recordSets", "effect": lag})).await;
+    let foreign = json!({"properties": {"ttl": 60, "aRecords": [{"ipv4Address": "10.9.9.9"}]}});
+    system.azure.put(&record("theirs"), foreign).await;
+    system.delete("shop").await;
+    let is_waiting =
+        |stack: &Stack| stack.items().iter().any(|it| text(&it["message"]).contains("is behind"));
+    system.until("shop", "the wait for the list", is_waiting).await;
+    system.azure.clear_faults().await;
+    system.gone("shop").await;
+    assert!(system.azure.look_up(&record("theirs")).await.is_some());
+    system.finish().await;
+}
+
+#[tokio::test]
 async fn records_of_a_new_zone_are_created_unread_and_a_foreign_one_is_spared() {
     let mut system = System::with(&RUNNING).await;
     system.azure.hold("PUT", "privateDnsZones").await;

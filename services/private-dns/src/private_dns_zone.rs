@@ -40,23 +40,28 @@ impl Handler for Zones {
     }
 
     async fn contents(&self, arm: &Arm, item: &DesiredItem, _: &Value) -> Result<Vec<ArmId>, Failure> {
-        ids_of(&links_and_records(arm, &item.id).await?)
+        ids_of(&in_the_way(links_and_records(arm, &item.id).await?))
     }
 
     async fn unused_contents(
         &self,
         arm: &Arm,
         item: &DesiredItem,
-        _: &Value,
+        zone: &Value,
     ) -> Result<Option<Vec<Value>>, Failure> {
-        links_and_records(arm, &item.id).await.map(Some)
+        let (links, records) = links_and_records(arm, &item.id).await?;
+        // A list with fewer records than the zone counts is behind. Ours then go one by one, which shows when it has caught up.
+        let counted = zone["properties"]["numberOfRecordSets"].as_u64().unwrap_or(0);
+        Ok((records.len() as u64 >= counted).then(|| in_the_way((links, records))))
     }
 }
 
-async fn links_and_records(arm: &Arm, zone: &ArmId) -> Result<Vec<Value>, Failure> {
-    let links = list_in(arm, zone, kinds::VIRTUAL_NETWORK_LINK).await?;
-    let records = list_in(arm, zone, kinds::RECORD_SET).await?;
-    Ok(links.into_iter().chain(records.into_iter().filter(|record| !is_azures_own(record))).collect())
+async fn links_and_records(arm: &Arm, zone: &ArmId) -> Result<(Vec<Value>, Vec<Value>), Failure> {
+    Ok((list_in(arm, zone, kinds::VIRTUAL_NETWORK_LINK).await?, list_in(arm, zone, kinds::RECORD_SET).await?))
+}
+
+fn in_the_way((links, records): (Vec<Value>, Vec<Value>)) -> Vec<Value> {
+    links.into_iter().chain(records.into_iter().filter(|record| !is_azures_own(record))).collect()
 }
 
 pub(crate) fn declare(item: &DesiredItem, found: &Found) -> Declaration {

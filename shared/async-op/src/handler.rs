@@ -98,7 +98,7 @@ pub trait Handler: Send + Sync {
     }
 
     /// Lists the bodies of all that this container holds, for a deletion that takes its children along. The result is
-    /// `None` if any of them is in use.
+    /// `None` if any of them is in use, or if the list may lack one.
     async fn unused_contents(
         &self,
         _arm: &Arm,
