@@ -85,7 +85,7 @@ pub async fn overtaking() -> Vec<Figure> {
             slowest = slowest.max(change_first_nic(&system, manifest.clone(), round).await);
         }
         figures.push(
-            figure(format!("Seconds to the PUT of a change in {place}, worst of {CHANGES}"), slowest)
+            figure(format!("Seconds to the write of a change in {place}, worst of {CHANGES}"), slowest)
                 .at_most(1.0),
         );
     }
@@ -101,8 +101,8 @@ async fn change_first_nic(system: &System, mut manifest: Value, round: usize) ->
     system.azure.clear_log().await;
     let asked_at = now().0;
     system.apply(&manifest).await;
-    let is_it = |entry: &&lazuli_tests::Entry| entry.body["tags"]["round"] == tags["round"];
-    let log = system.azure.until("the change's PUT", |log| log.requests().any(|it| is_it(&it))).await;
+    let is_it = |entry: &&lazuli_tests::Entry| entry.body["properties"]["tags"]["round"] == tags["round"];
+    let log = system.azure.until("the change's write", |log| log.requests().any(|it| is_it(&it))).await;
     let written_at = log.requests().find(is_it).unwrap().time_ms;
     system.until_reason(&name, "networkInterfaces/nic0", "").await;
     (written_at - asked_at) as f64 / 1000.0
