@@ -22,7 +22,7 @@ identities: []
 defaults:
   replicas: 2
   resources:
-    requests: {cpu: 50m, memory: 64Mi}
+    requests: {cpu: 50m, memory: 96Mi}
     limits: {memory: 512Mi}
   env: {} # NAME: text, or NAME: {secretKeyRef: ...}. It wins over what the chart sets.
   volumes: []

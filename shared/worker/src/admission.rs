@@ -18,6 +18,8 @@ use crate::host::Slot;
 const MAX_STARTING: usize = 128;
 /// How many items of one flow may be starting even beyond that, so that no flow can shut another out.
 const RESERVED: usize = 8;
+/// The limit up to which stuck flows get more. An overloaded process looks stuck too, and would otherwise start all that queues.
+const MAX_WIDENED: usize = 8 * MAX_STARTING;
 /// A flow is behind once one of its items has queued for this long, and stuck once none has started for this long.
 const BEHIND_AFTER: Duration = Duration::from_secs(1);
 
@@ -106,12 +108,13 @@ impl Admission {
         }
     }
 
-    /// Lets each flow that is stuck start as many items again. Its calls hang, so the processor is not what it waits for.
+    /// Lets each flow that is stuck start as many items again. Its calls may hang, and then the processor is not what it waits for.
     pub fn widen_stuck_flows(&mut self) -> Vec<(Slot, Permit)> {
         let mut admitted = Vec::new();
         for flow in self.turns.clone() {
             let is_stuck = |queue: &&Queue| queue.last_start.is_some_and(|at| at.elapsed() >= BEHIND_AFTER);
-            for _ in 0..self.queues.get(&flow).filter(is_stuck).map_or(0, |queue| queue.starting) {
+            let wanted = self.queues.get(&flow).filter(is_stuck).map_or(0, |queue| queue.starting);
+            for _ in 0..wanted.min(MAX_WIDENED.saturating_sub(self.starting)) {
                 let Some((slot, _)) = self.pop(flow) else { break };
                 admitted.push((slot, self.grant(flow)));
             }
@@ -231,6 +234,19 @@ mod tests {
             later.push(admission.widen_stuck_flows());
         }
         assert_eq!(Vec::from_iter(later.iter().map(Vec::len)), [128, 256, 88, 0]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn stuck_flows_together_get_only_so_many() {
+        let mut admission = Admission::new();
+        let mut held =
+            Vec::from_iter(["a", "b"].into_iter().flat_map(|it| ask(&mut admission, it, true, 5000)));
+        for _ in 0..20 {
+            tokio::time::advance(BEHIND_AFTER).await;
+            held.extend(admission.widen_stuck_flows().into_iter().map(|(_, permit)| permit));
+        }
+        assert_eq!(held.len(), MAX_WIDENED);
+        assert_eq!(ask(&mut admission, "c", true, 50).len(), RESERVED);
     }
 
     #[tokio::test(start_paused = true)]
